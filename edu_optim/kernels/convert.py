@@ -110,7 +110,7 @@ def sum_rows(
     """
     if len(indices) != values.shape[axis]:
         raise ValueError(f"Got {len(indices)} indices for {values.shape[axis]} slices.")
-    ids, order, starts = _group(to_host(indices))
+    ids, order, starts = native().group(np.ascontiguousarray(to_host(indices), np.int64))
     before, after = values.shape[:axis], values.shape[axis + 1 :]
     outer, width = math.prod(before), math.prod(after)
     sums = np.empty((*before, len(ids), *after), values.dtype, like=values)
@@ -125,23 +125,6 @@ def sum_rows(
         converter = _converter(native(), wide.name, target.name, rounding, True)
         converter.sum_rows(_plain(slices), order, starts, out, key, get_num_threads())
     return ids, sums
-
-
-def _group(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """(ids, order, starts): ids[n] is listed at the positions order[starts[n] : starts[n + 1]]."""
-    count = len(indices)
-    shift = count.bit_length()
-    if count and (int(indices.min()) < 0 or int(indices.max()) >> (63 - shift)):
-        raise IndexError(
-            f"Indices from {indices.min()} to {indices.max()} cannot be rows of an array."
-        )
-    # Each position rides in the low bits of its index: far quicker than a stable argsort.
-    keys = np.sort(indices.astype(np.int64, copy=False) << shift | np.arange(count))
-    ids = keys >> shift
-    is_edge = np.ones(count + 1, bool)
-    np.not_equal(ids[1:], ids[:-1], out=is_edge[1:-1])
-    starts = np.flatnonzero(is_edge)
-    return ids[starts[:-1]], keys & (1 << shift) - 1, starts
 
 
 def convert(

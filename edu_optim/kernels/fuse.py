@@ -166,7 +166,7 @@ def _pair_loop(name: str, program: Program) -> str:
             f"array{n}[i] = round_pair(stochastic, x[{n}], y[{n}], key{n}, pair)"
             for n in program.written[1:]
         ),
-        "pair += 1U",
+        "pair += spread(1)",
     ]
     prefetch = [
         "    if kahan:",
@@ -177,7 +177,7 @@ def _pair_loop(name: str, program: Program) -> str:
         f"{_parameters(program, 'pairs')})",
         [
             f"cdef float[{program.arrays}] x, y",
-            "cdef uint32_t pair = span.index // 2, stored",
+            "cdef uint32_t pair = spread(span.index // 2), stored",
             "cdef Tolerance tolerance = span.tolerance",
             "cdef uint64_t " + ", ".join(f"key{n} = span.keys[{n}]" for n in arrays),
             *_locals(program, "float"),

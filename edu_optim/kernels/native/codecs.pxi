@@ -35,10 +35,28 @@ cdef void store(
         return
     if real is float and c.kind == FLOAT16 and c.ties_to_even and n % 8 == 0:
         to_float16(tile, <uint16_t*>out, n)
+    elif real is float and c.ties_to_even and (c.kind == BFLOAT16 or c.size < 4 and c.bias < 127):
+        store_nearest(c[0], tile, out, n)
     elif c.stochastic:
         store_rounded(c[0], True, tile, out, n, key, index)
     else:
         store_rounded(c[0], False, tile, out, n, key, index)
+
+
+cdef inline void store_nearest(Codec c, const float* tile, void* out, Py_ssize_t n) noexcept nogil:
+    """The usual case of `store_rounded`, in loops that do less."""
+    cdef Py_ssize_t i
+    c.nudge_positive = c.nudge_negative = NEARLY_HALF  # as they were, but now the compiler knows
+    c.ties_to_even = True
+    if c.kind == BFLOAT16:
+        for i in range(n):
+            (<uint16_t*>out)[i] = round_bfloat16(&c, False, tile[i], 0) >> 16
+    elif c.size == 2:
+        for i in range(n):
+            (<uint16_t*>out)[i] = encode_nearest(&c, tile[i])
+    else:
+        for i in range(n):
+            (<uint8_t*>out)[i] = encode_nearest(&c, tile[i])
 
 
 cdef inline void store_rounded(

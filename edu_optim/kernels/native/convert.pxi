@@ -13,6 +13,8 @@ cdef void convert_chunk(const Conversion* c, Py_ssize_t chunk, real* tile) noexc
     cdef char* out
     while start < stop:
         n, out = min(TILE, stop - start), c.out + start * c.target.size
+        prefetch_bytes(c.values + start * c.source.size + AHEAD, n * c.source.size)
+        prefetch_bytes(out + AHEAD, n * c.target.size)
         if c.target.kind == WIDE:  # decode straight into the result
             store(&c.target, load(&c.source, c.values, start, n, <real*>out), out, n, 0, 0)
         else:
@@ -62,7 +64,8 @@ cdef class Converter:
         Both are wide and shaped (outer, slices, width). Each partial sum is rounded to the target.
         """
         cdef Merge m
-        cdef Py_ssize_t outer = values.shape[0], n
+        cdef Py_ssize_t outer = values.shape[0]
+        cdef int share
         m.codec, m.key, m.is_double = self.target, key, self.is_double
         m.count, m.height, m.width = values.shape[1], out.shape[1], values.shape[2]
         m.values = address(values, outer * m.count * m.width, self.source.size, False)
@@ -72,8 +75,7 @@ cdef class Converter:
         threads = threads_for(cnp.PyArray_SIZE(values), threads)
         with nogil:
             if threads == 1:
-                for n in range(outer * m.height):
-                    merge_any_slice(&m, n)
+                merge_share(&m, outer * m.height, 0, 1)
             else:
-                for n in prange(outer * m.height, num_threads=threads, schedule="guided"):
-                    merge_any_slice(&m, n)
+                for share in prange(8 * threads, num_threads=threads, schedule="guided"):
+                    merge_share(&m, outer * m.height, share, 8 * threads)

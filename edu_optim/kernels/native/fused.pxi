@@ -24,7 +24,7 @@ cdef inline void sgd_wide(const Span* span, const real* scalars, reals array0, r
 
 cdef inline void sgd_pairs(const Span* span, bint kahan, bint stochastic, pairs remainder, pairs array0, pairs array1) noexcept nogil:
     cdef float[2] x, y
-    cdef uint32_t pair = span.index // 2, stored
+    cdef uint32_t pair = spread(span.index // 2), stored
     cdef Tolerance tolerance = span.tolerance
     cdef uint64_t key0 = span.keys[0], key1 = span.keys[1]
     cdef float[1] c
@@ -49,7 +49,7 @@ cdef inline void sgd_pairs(const Span* span, bint kahan, bint stochastic, pairs 
             if kahan:
                 x[0], y[0] = x[0] - first(stored), y[0] - second(stored)
                 remainder[i] = round_pair(stochastic, x[0], y[0], key1, pair)
-            pair += 1U
+            pair += spread(1)
 
 cdef inline void sgd_truncated(real* x, const real* c) noexcept nogil:
     cdef real param = x[0], grad = x[1]
@@ -60,7 +60,7 @@ cdef inline void sgd_truncated(real* x, const real* c) noexcept nogil:
 
 cdef inline void sgd_truncated_pairs(const Span* span, bint kahan, bint stochastic, pairs remainder, pairs array0, pairs array1) noexcept nogil:
     cdef float[2] x, y
-    cdef uint32_t pair = span.index // 2, stored
+    cdef uint32_t pair = spread(span.index // 2), stored
     cdef Tolerance tolerance = span.tolerance
     cdef uint64_t key0 = span.keys[0], key1 = span.keys[1]
     cdef float[1] c
@@ -85,7 +85,7 @@ cdef inline void sgd_truncated_pairs(const Span* span, bint kahan, bint stochast
             if kahan:
                 x[0], y[0] = x[0] - first(stored), y[0] - second(stored)
                 remainder[i] = round_pair(stochastic, x[0], y[0], key1, pair)
-            pair += 1U
+            pair += spread(1)
 
 cdef void sgd_float32(const Span* span) noexcept nogil:
     sgd_wide[float, floats](span, <float*>span.scalars, <floats>span.arrays[0], <floats>span.arrays[1])
@@ -142,7 +142,7 @@ cdef inline void sgd_momentum_wide(const Span* span, const real* scalars, reals 
 
 cdef inline void sgd_momentum_pairs(const Span* span, bint kahan, bint stochastic, pairs remainder, pairs array0, pairs array1, pairs array2) noexcept nogil:
     cdef float[3] x, y
-    cdef uint32_t pair = span.index // 2, stored
+    cdef uint32_t pair = spread(span.index // 2), stored
     cdef Tolerance tolerance = span.tolerance
     cdef uint64_t key0 = span.keys[0], key1 = span.keys[1], key2 = span.keys[2]
     cdef float[3] c
@@ -170,7 +170,7 @@ cdef inline void sgd_momentum_pairs(const Span* span, bint kahan, bint stochasti
                 x[0], y[0] = x[0] - first(stored), y[0] - second(stored)
                 remainder[i] = round_pair(stochastic, x[0], y[0], key1, pair)
             array2[i] = round_pair(stochastic, x[2], y[2], key2, pair)
-            pair += 1U
+            pair += spread(1)
 
 cdef void sgd_momentum_float32(const Span* span) noexcept nogil:
     sgd_momentum_wide[float, floats](span, <float*>span.scalars, <floats>span.arrays[0], <floats>span.arrays[1], <floats>span.arrays[2])
@@ -393,7 +393,7 @@ cdef inline void adam_wide(const Span* span, const real* scalars, reals array0, 
 
 cdef inline void adam_pairs(const Span* span, bint kahan, bint stochastic, pairs remainder, pairs array0, pairs array1, pairs array2, pairs array3) noexcept nogil:
     cdef float[4] x, y
-    cdef uint32_t pair = span.index // 2, stored
+    cdef uint32_t pair = spread(span.index // 2), stored
     cdef Tolerance tolerance = span.tolerance
     cdef uint64_t key0 = span.keys[0], key1 = span.keys[1], key2 = span.keys[2], key3 = span.keys[3]
     cdef float[7] c
@@ -424,7 +424,7 @@ cdef inline void adam_pairs(const Span* span, bint kahan, bint stochastic, pairs
                 remainder[i] = round_pair(stochastic, x[0], y[0], key1, pair)
             array2[i] = round_pair(stochastic, x[2], y[2], key2, pair)
             array3[i] = round_pair(stochastic, x[3], y[3], key3, pair)
-            pair += 1U
+            pair += spread(1)
 
 cdef void adam_float32(const Span* span) noexcept nogil:
     adam_wide[float, floats](span, <float*>span.scalars, <floats>span.arrays[0], <floats>span.arrays[1], <floats>span.arrays[2], <floats>span.arrays[3])
@@ -541,7 +541,7 @@ cdef inline void adamw_wide(const Span* span, const real* scalars, reals array0,
 
 cdef inline void adamw_pairs(const Span* span, bint kahan, bint stochastic, pairs remainder, pairs array0, pairs array1, pairs array2, pairs array3) noexcept nogil:
     cdef float[4] x, y
-    cdef uint32_t pair = span.index // 2, stored
+    cdef uint32_t pair = spread(span.index // 2), stored
     cdef Tolerance tolerance = span.tolerance
     cdef uint64_t key0 = span.keys[0], key1 = span.keys[1], key2 = span.keys[2], key3 = span.keys[3]
     cdef float[8] c
@@ -572,7 +572,7 @@ cdef inline void adamw_pairs(const Span* span, bint kahan, bint stochastic, pair
                 remainder[i] = round_pair(stochastic, x[0], y[0], key1, pair)
             array2[i] = round_pair(stochastic, x[2], y[2], key2, pair)
             array3[i] = round_pair(stochastic, x[3], y[3], key3, pair)
-            pair += 1U
+            pair += spread(1)
 
 cdef void adamw_float32(const Span* span) noexcept nogil:
     adamw_wide[float, floats](span, <float*>span.scalars, <floats>span.arrays[0], <floats>span.arrays[1], <floats>span.arrays[2], <floats>span.arrays[3])

@@ -18,17 +18,17 @@ cdef inline float truncated(float x) noexcept nogil:
 
 
 cdef inline uint32_t round_pair(
-    bint stochastic, float a, float b, uint64_t key, uint32_t pair
+    bint stochastic, float a, float b, uint64_t key, uint32_t spread_pair
 ) noexcept nogil:
     """Round to nearest, or stochastically, as `round_bfloat16` does.
 
     NaN needs no test here: every NaN that comes of bfloat16 inputs has an empty bottom half,
     so nothing carries.
     """
-    cdef uint32_t x = float_bits(a), y = float_bits(b)
+    cdef uint32_t x = float_bits(a), y = float_bits(b), bits = mix(key, spread_pair)
     if stochastic:
-        x += pair_hash(key, pair) >> 16
-        y += pair_hash(key, pair) & 0xFFFFU
+        x += bits >> 16
+        y += (bits ^ bits >> 16) & 0xFFFFU
     else:
         x += 0x7FFFU + (x >> 16 & 1U)
         y += 0x7FFFU + (y >> 16 & 1U)

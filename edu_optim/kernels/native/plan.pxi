@@ -18,11 +18,12 @@ cdef enum Update:
 
 cdef struct Recipe:
     bint is_double, stepwise, is_random
+    bint is_wide  # the parameter and the state are stored as they are computed
     Update update
     Codec param, state, line  # `line` rounds each operation's result, if stepwise
     Tolerance tolerance
     int extra_size  # bytes in an element of the master copy or remainder
-    int arrays, scalars, registers, lines, instructions
+    int arrays, scalars, registers, instructions
     Instruction* code
     Loop loop  # the fused loop on floats or doubles, or NULL
     Loop pair_loop  # the fused loop on bfloat16 arrays, or NULL
@@ -51,14 +52,15 @@ cdef class Plan:
             r.extra_size = 4 if r.update == MASTER else r.param.size
             r.tolerance = Tolerance(format.max, format.smallest_normal, storage.gaps_per_binade)
         r.arrays, r.scalars, r.registers = program.arrays, program.scalars, registers
-        r.lines, r.instructions = len(program.lines), len(code)
+        r.instructions = len(code)
+        r.is_wide = r.param.kind == WIDE and (r.state.kind == WIDE or r.arrays == 2)
         if r.arrays > MAX_ARRAYS:
             raise ValueError(f"A program can have {MAX_ARRAYS} arrays at most.")
 
         r.code = <Instruction*>allocate(len(code) * sizeof(Instruction))
-        for at, (operation, target, sources) in enumerate(code):
+        for at, (operation, target, sources, line, starts_chain) in enumerate(code):
             a, b, c = (*sources, 0, 0)[:3]
-            r.code[at] = Instruction(OPCODES[operation], target, a, b, c)
+            r.code[at] = Instruction(OPCODES[operation], target, a, b, c, line, starts_chain)
         if fuse and not r.stepwise:
             r.loop = <Loop><size_t>LOOPS.get((program.digest, wide.name), 0)
         if fuse:

@@ -1,4 +1,4 @@
-# Rounding one number, with integer operations only. ../rounding.py says the same in NumPy.
+# Rounding one number. ../rounding.py says the same in NumPy.
 #
 # Every mode is one recipe: add a "nudge" to the bits that will be dropped, and keep the carry.
 # Nothing here branches on the data, so that the loops around it vectorize.
@@ -12,6 +12,7 @@ cdef extern from *:
     CAST(double_bits, double, uint64_t)
     CAST(from_bits, uint32_t, float)
     """
+    const uint64_t NEARLY_HALF "(UINT64_MAX >> 1)"  # of a word's range
     uint32_t float_bits(float) noexcept nogil
     uint64_t double_bits(double) noexcept nogil
     float from_bits(uint32_t) noexcept nogil
@@ -61,8 +62,8 @@ cdef Codec make_codec(format, str rounding, wide, bint held=False) except *:
     c.max_code = c.infinity_code - 1
 
     c.stochastic, c.ties_to_even = rounding == "stochastic", rounding == "nearest"
-    c.nudge_positive = {"nearest": UINT64_MAX >> 1, "ceil": UINT64_MAX}.get(rounding, 0)
-    c.nudge_negative = {"nearest": UINT64_MAX >> 1, "floor": UINT64_MAX}.get(rounding, 0)
+    c.nudge_positive = {"nearest": NEARLY_HALF, "ceil": UINT64_MAX}.get(rounding, 0)
+    c.nudge_negative = {"nearest": NEARLY_HALF, "floor": UINT64_MAX}.get(rounding, 0)
     c.overflow_positive = c.overflow_negative = c.infinity_code
     if format.saturate or rounding in ("truncate", "floor"):
         c.overflow_positive = c.max_code
@@ -78,16 +79,22 @@ cdef inline uint64_t next_key(uint64_t key, uint64_t counter) noexcept nogil:
     return key ^ key >> 31
 
 
-cdef inline uint32_t pair_hash(uint64_t key, uint32_t pair) noexcept nogil:
-    cdef uint32_t bits = pair * 0x9E3779B9U + <uint32_t>key
+cdef inline uint32_t spread(uint32_t pair) noexcept nogil:
+    """The start of the hash. It is linear, so a loop can add spread(1) and need not multiply."""
+    return pair * 0x9E3779B9U
+
+
+cdef inline uint32_t mix(uint64_t key, uint32_t spread_pair) noexcept nogil:
+    """The rest of the hash, but for its last step, which changes only the bottom half."""
+    cdef uint32_t bits = spread_pair + <uint32_t>key
     bits = (bits ^ bits >> 16) * 0x21F0AAADU
-    bits = (bits ^ bits >> 15 ^ <uint32_t>(key >> 32)) * 0x735A2D97U
-    return bits ^ bits >> 16
+    return (bits ^ bits >> 15 ^ <uint32_t>(key >> 32)) * 0x735A2D97U
 
 
 cdef inline uint32_t random_bits(uint64_t key, uint32_t index) noexcept nogil:
     """The top 31 bits of the result are the element's random bits."""
-    cdef uint32_t bits = pair_hash(key, index >> 1)
+    cdef uint32_t bits = mix(key, spread(index >> 1))
+    bits ^= bits >> 16
     return bits << 16 | bits >> 16 if index & 1U else bits
 
 
@@ -101,6 +108,17 @@ cdef inline word nudge(
     if stochastic:
         return <word>(random & 0xFFFFFFFEU) << (width - 32)
     return (if_negative if negative else if_positive) + (odd & c.ties_to_even)
+
+
+cdef inline uint32_t signed_code(
+    const Codec* c, word code, word negative, word size, word infinity
+) noexcept nogil:
+    """Finish the `code` of a rounded size: see to overflow, infinity, NaN and the sign."""
+    cdef word overflow = c.overflow_negative if negative else c.overflow_positive
+    code = overflow if code > c.max_code else code
+    code = c.infinity_code if size == infinity else code
+    code = c.nan_code if size > infinity else code
+    return <uint32_t>(code | negative << c.sign_shift)
 
 
 cdef inline uint32_t encode_bits(
@@ -127,12 +145,7 @@ cdef inline uint32_t encode_bits(
     dropped |= <word>(significand >> excess << excess != significand)
 
     cdef word carry = dropped > ~nudge(c, stochastic, negative, kept & one, random)
-    cdef word code = ((raised - lowest) << c.mantissa_bits) + kept + carry
-    cdef word overflow = c.overflow_negative if negative else c.overflow_positive
-    code = overflow if code > c.max_code else code
-    code = c.infinity_code if size == infinity else code
-    code = c.nan_code if size > infinity else code
-    return <uint32_t>(code | negative << c.sign_shift)
+    return signed_code(c, ((raised - lowest) << c.mantissa_bits) + kept + carry, negative, size, infinity)
 
 
 cdef inline uint32_t encode(const Codec* c, bint stochastic, real x, uint32_t random) noexcept nogil:
@@ -140,6 +153,20 @@ cdef inline uint32_t encode(const Codec* c, bint stochastic, real x, uint32_t ra
         return encode_bits[uint32_t](c, stochastic, float_bits(x), random)
     else:
         return encode_bits[uint64_t](c, stochastic, double_bits(x), random)
+
+
+cdef inline uint32_t encode_nearest(const Codec* c, float x) noexcept nogil:
+    """A third of the work of `encode`, for a format with less range than float32.
+
+    Adding a large power of two pushes the unwanted bits off the end, and the processor rounds.
+    """
+    cdef uint32_t size = float_bits(x) & 0x7FFFFFFFU, drop = 23U - c.mantissa_bits
+    cdef uint32_t lowest = (128U - c.bias) << 23, too_large = (129U + c.bias) << 23
+    cdef uint32_t capped = min(size, too_large), binade = capped & 0x7F800000U
+    binade = max(binade, lowest)
+    cdef uint32_t large = binade + (drop << 23)
+    cdef uint32_t kept = float_bits(from_bits(capped) + from_bits(large)) - large
+    return signed_code[uint32_t](c, ((binade - lowest) >> drop) + kept, float_bits(x) >> 31, size, 0x7F800000U)
 
 
 cdef inline float decode(const Codec* c, uint32_t code) noexcept nogil:

@@ -39,19 +39,18 @@ cdef inline void look_ahead(const Job* job, Span* span, Py_ssize_t index) noexce
         prefetch_bytes(job.extra + index * job.recipe.extra_size, span.n * job.recipe.extra_size)
 
 
-cdef inline void run_code(const Job* job, real** r, Py_ssize_t n, bint stepwise, uint32_t index) noexcept nogil:
-    cdef const Instruction* op = job.recipe.code
-    cdef uint64_t key
+cdef void run_stepwise(const Job* job, real** r, Py_ssize_t n, uint32_t index) noexcept nogil:
+    """Run the code on up to TILE elements, with no chains, and round each line if that is asked."""
+    cdef const Instruction* op
+    cdef real[TILE] result
     cdef int at
     for at in range(job.recipe.instructions):
-        if real is float:
-            execute[floats](op.opcode, r[op.target], r[op.a], r[op.b], r[op.c], n)
+        op = job.recipe.code + at
+        execute_one(op, &result[0], r, n)
+        if job.recipe.stepwise and op.line >= 0:
+            store(&job.recipe.line, &result[0], r[op.target], n, next_key(job.key, FIRST_LINE_STREAM + op.line), index)
         else:
-            execute[doubles](op.opcode, r[op.target], r[op.a], r[op.b], r[op.c], n)
-        if stepwise and at < job.recipe.lines:
-            key = next_key(job.key, FIRST_LINE_STREAM + at)
-            store(&job.recipe.line, r[op.target], r[op.target], n, key, index)
-        op += 1
+            memcpy(r[op.target], result, n * sizeof(real))
 
 
 cdef void interpret(const Job* job, const Span* span, real** registers) noexcept nogil:
@@ -63,11 +62,20 @@ cdef void interpret(const Job* job, const Span* span, real** registers) noexcept
         for a in range(r.arrays):
             registers[a] = <real*>span.arrays[a] + done
             prefetch_bytes(span.upcoming[a] + done * sizeof(real), STRIDE * sizeof(real))
-        if n == STRIDE and not r.stepwise:  # with a constant length, each loop unrolls fully
-            run_code(job, registers, STRIDE, False, 0)
+        if n == STRIDE and not r.stepwise:
+            run_stride(r.code, r.instructions, registers)
         else:
-            run_code(job, registers, n, r.stepwise, span.index + done)
+            run_stepwise(job, registers, n, span.index + done)
         done += n
+
+
+cdef inline void run_rule(const Job* job, Span* span, real** registers) noexcept nogil:
+    """Update a span of wide arrays."""
+    span.scalars = job.scalars
+    if job.recipe.loop and span.n % BLOCK == 0:
+        job.recipe.loop(span)
+    else:
+        interpret(job, span, registers)
 
 
 cdef void update_tile(
@@ -97,11 +105,8 @@ cdef void update_tile(
     for a in range(2, r.arrays):
         values[a] = load(&r.state, job.arrays[a], start, n, tiles + a * TILE)
 
-    span.scalars, span.index = job.scalars, start
-    if r.loop and n % BLOCK == 0:
-        r.loop(span)
-    else:
-        interpret(job, span, <real**>scratch.registers)
+    span.index = start
+    run_rule(job, span, <real**>scratch.registers)
 
     store(&r.param, param, param_out, n, job.keys[0], start)
     if r.update == KAHAN:
@@ -113,26 +118,26 @@ cdef void update_tile(
         store(&r.state, values[a], job.arrays[a] + start * r.state.size, n, job.keys[a], start)
 
 
-cdef Py_ssize_t update_in_place(const Job* job, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-    """Run a fused loop straight on the stored arrays, if one fits. Returns where it stopped."""
+cdef Py_ssize_t update_in_place(
+    const Job* job, Py_ssize_t start, Py_ssize_t stop, real** registers
+) noexcept nogil:
+    """Work straight on the stored arrays, if they need no codecs. Returns where it stopped."""
     cdef const Recipe* r = job.recipe
-    cdef Loop loop = NULL
     cdef Span span
     cdef int a
-    span.n = (stop - start) // (2 * BLOCK) * (2 * BLOCK)
-    if r.param.kind == WIDE and (r.state.kind == WIDE or r.arrays == 2):
-        loop = r.loop
-    elif not job.wide_grad:
-        loop = r.pair_loop
-    if not loop:
+    if not r.is_wide and (job.wide_grad or not r.pair_loop):
         return start
+    span.n = (stop - start) // (2 * BLOCK) * (2 * BLOCK)
     for a in range(r.arrays):
         span.arrays[a] = job.arrays[a] + start * item_size(job, a)
         span.upcoming[a] = span.arrays[a] + AHEAD
     span.remainder = job.extra + start * r.param.size
     span.scalars, span.index, span.tolerance = job.scalars, start, r.tolerance
     span.keys = &job.keys[0]
-    loop(&span)
+    if r.is_wide:
+        run_rule(job, &span, registers)
+    else:
+        r.pair_loop(&span)
     return start + span.n
 
 
@@ -161,6 +166,36 @@ cdef void scatter(const Job* job, Py_ssize_t start, Py_ssize_t n, real* tile) no
         k += 1
 
 
+cdef void update_slices(
+    const Job* job, Scratch* scratch, Py_ssize_t start, Py_ssize_t stop, real* values
+) noexcept nogil:
+    """Update where elements `start` to `stop` of a sparse gradient belong, and nowhere else."""
+    cdef Py_ssize_t k = start // job.width, column = start % job.width, index, later
+    cdef Span span
+    cdef int a
+    while start < stop:
+        span.n = min(TILE, stop - start, job.width - column)
+        index = slice_start(job, k) + column
+        later = slice_start(job, min(k + ROWS_AHEAD, job.slices - 1)) + column
+        if job.recipe.is_wide:
+            for a in range(job.recipe.arrays):
+                span.arrays[a] = job.arrays[a] + index * sizeof(real)
+                span.upcoming[a] = job.arrays[a] + later * sizeof(real)
+            span.arrays[1] = <char*>(values + start)
+        else:
+            look_ahead(job, &span, later)
+        span.upcoming[1] = <char*>(values + start) + AHEAD
+        # A slice that starts inside a cache line ends in one more.
+        PREFETCH(span.upcoming[0] + span.n * job.recipe.param.size - 1)
+        if job.recipe.is_wide:
+            run_rule(job, &span, <real**>scratch.registers)
+        else:
+            update_tile(job, scratch, &span, index, values + start)
+        start, column = start + span.n, column + span.n
+        if column == job.width:
+            k, column = k + 1, 0
+
+
 cdef void update_chunk(
     const Job* job, Scratch* scratch, Py_ssize_t start, Py_ssize_t stop, real* tiles
 ) noexcept nogil:
@@ -168,12 +203,10 @@ cdef void update_chunk(
     cdef const Recipe* r = job.recipe
     cdef real* grad
     cdef Span span
-    cdef Py_ssize_t n, i, k, column, later
+    cdef Py_ssize_t n, i
     cdef int a
 
-    if not job.sparse:
-        start = update_in_place(job, start, stop)
-    if start < stop and scratch.scalars != job.scalars:
+    if scratch.scalars != job.scalars:
         scratch.scalars = job.scalars
         for a in range(r.registers):
             scratch.registers[a] = tiles + a * TILE
@@ -181,24 +214,20 @@ cdef void update_chunk(
             for i in range(TILE):
                 tiles[(r.arrays + a) * TILE + i] = (<real*>job.scalars)[a]
 
+    if job.lazy:
+        update_slices(job, scratch, start, stop, <real*>job.arrays[1])
+        return
+    if not job.sparse:
+        start = update_in_place(job, start, stop, <real**>scratch.registers)
     while start < stop:
         span.n = n = min(TILE, stop - start)
-        if job.lazy:
-            k, column = start // job.width, start % job.width
-            span.n = n = min(n, job.width - column)
-            later = slice_start(job, min(k + ROWS_AHEAD, job.slices - 1))
-            look_ahead(job, &span, later + column)
+        look_ahead(job, &span, start + TILE)
+        grad = tiles + TILE
+        if job.sparse:
+            scatter(job, start, n, grad)
+        elif job.wide_grad:
             grad = <real*>job.arrays[1] + start
-            span.upcoming[1] = <char*>grad + AHEAD
-            update_tile(job, scratch, &span, slice_start(job, k) + column, grad)
         else:
-            look_ahead(job, &span, start + TILE)
-            grad = tiles + TILE
-            if job.sparse:
-                scatter(job, start, n, grad)
-            elif job.wide_grad:
-                grad = <real*>job.arrays[1] + start
-            else:
-                grad = load(&r.param, job.arrays[1], start, n, grad)
-            update_tile(job, scratch, &span, start, grad)
+            grad = load(&r.param, job.arrays[1], start, n, grad)
+        update_tile(job, scratch, &span, start, grad)
         start += n
