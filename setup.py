@@ -36,6 +36,7 @@ if platform.machine().lower() in ("x86_64", "amd64"):
         *(f"-mavx512{part}" for part in ("f", "bw", "dq", "vl")),
         "-mf16c",
         "-mprefer-vector-width=512",
+        "--param=max-completely-peeled-insns=1000",  # 32 registers have room for a whole BLOCK
     ]
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import edu_optim as eo
 from edu_optim import optim
-from edu_optim.kernels import dispatch, fuse, machine
+from edu_optim.kernels import bytecode, dispatch, fuse, machine
 from edu_optim.rules import OPERATIONS, formulas
 
 MODES = ["nearest", "truncate", "stochastic", "ceil", "floor"]
@@ -125,12 +125,13 @@ def test_sizes_and_threads(dtype, policy, monkeypatch):
 @pytest.mark.parametrize("sparse", ["exact", "lazy"])
 @pytest.mark.parametrize(
     ("shape", "axis"),
-    [((40, 300), 0), ((900,), 0), ((30, 20), 1), ((5, 9, 70), 1), ((900, 300), 0)],
+    [((40, 300), 0), ((900,), 0), ((30, 20), 1), ((5, 9, 70), 1), ((50, 64), 0), ((900, 300), 0)],
 )
 def test_sparse_gradients(shape, axis, sparse, monkeypatch):
     rng = np.random.default_rng(1)
     cases = [(eo.float64, {}), (eo.bfloat16, {"update": "kahan", "rounding": "stochastic"})]
     if math.prod(shape) < 20_000:
+        cases += [(eo.float32, {})]
         cases += [(eo.bfloat16, {"arithmetic": "stepwise"}), (eo.float16, {"update": "master"})]
     for dtype, policy in cases:
         data = [[awkward(rng, shape, dtype)]]
@@ -172,6 +173,27 @@ def test_random_programs_equal_the_plain_function(lines, picks):
     opt.step()
     actual = [param, *(opt.state[param].get(name, starts[name]) for name in starts)]
     np.testing.assert_array_equal([np.asarray(array) for array in actual], expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("start", bytecode.CHAIN_STARTS)
+def test_every_chain_equals_numpy(start, dtype, instruction_set):
+    first = getattr(np, start)
+    for end, order in itertools.product(bytecode.CHAIN_ENDS, [1, -1]):
+
+        def formula(param, grad, *, end=end, order=order):
+            return getattr(np, end)(*[first(*[grad, param][: first.nin]), param][::order])
+
+        values, grad = (awkward(np.random.default_rng(n), 300, eo.float32) for n in (0, 1))
+        param = eo.Parameter(values.astype(dtype))
+        param.grad = grad.astype(dtype)
+        with np.errstate(all="ignore"):
+            expected = formula(param.numpy(), param.grad.numpy())
+        opt = optim.RuleOptimizer([param], eo.rule(formula))
+        code, _ = bytecode.assemble(opt._plan()[0].trace.program)
+        assert [line.starts_chain for line in code] == [True, False]  # and it writes in place
+        opt.step()
+        assert_same_bits(param, expected, f"{end} {order}")
 
 
 def test_the_test_rule_uses_every_operation():

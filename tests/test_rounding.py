@@ -225,6 +225,23 @@ def test_sum_rows_equals_add_at(axis):
     assert_same_bits(sums, expected.take(ids, axis))
 
 
+def test_sum_rows_on_three_threads_equals_add_at():
+    rng = np.random.default_rng(0)
+    values, indices = rng.normal(size=(3001, 70)).astype(np.float32), rng.integers(1000, size=3001)
+    expected = np.zeros((1000, 70), np.float32)
+    np.add.at(expected, indices, values)
+    eo.set_num_threads(3)
+    ids, sums = sum_rows(indices, values)
+    assert ids.tolist() == sorted(set(indices.tolist()))
+    assert_same_bits(sums, expected[ids])
+
+
+@pytest.mark.parametrize("index", [-1, 2**61])
+def test_sum_rows_refuses_what_cannot_be_a_row(index):
+    with pytest.raises(IndexError, match=f"{index}.* cannot be rows"):
+        sum_rows(np.array([3, index]), np.ones(2))
+
+
 def test_sum_rows_can_round_after_each_addition():
     ones, zeros = np.ones((1000, 300), np.float32), np.zeros(1000, np.int32)
     assert (sum_rows(zeros, ones)[1] == 1000).all()

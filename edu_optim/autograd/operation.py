@@ -134,11 +134,13 @@ def record(
 ) -> None:
     """Tie `result` to its operands: to the graph, and as a view to the memory that it shares."""
     array, wanted = result._data, False
+    is_view = array.base is not None
     for x in operands:
         if isinstance(x, tensor.Tensor):
-            wanted |= x._requires_grad
-            is_view = array.base is not None and type(array) is type(x._data)
-            if array is x._data or (is_view and np.may_share_memory(array, x._data)):
+            wanted = wanted or x._requires_grad
+            if array is x._data or (
+                is_view and type(array) is type(x._data) and np.may_share_memory(array, x._data)
+            ):
                 result._writes = x._writes
     if wanted and backward is not None and recording.get() and type(result.dtype) is Format:
         result._requires_grad = True
@@ -147,14 +149,14 @@ def record(
 
 def _usual_arrays(operands: Sequence[Any]) -> list[Array] | None:
     """A short cut past `_prepare`, if all operands are float32 tensors, or all float64."""
-    arrays = []
+    arrays, first = [], operands[0]
     for x in operands:
-        if not isinstance(x, tensor.Tensor) or x.dtype is not operands[0].dtype:
+        if not isinstance(x, tensor.Tensor) or x.dtype is not first.dtype:
+            return None
+        if type(x._data) is not type(first._data):  # on two devices
             return None
         arrays.append(x._data)
-        if type(x._data) is not type(arrays[0]):  # on two devices
-            return None
-    return arrays if x.dtype is float32 or x.dtype is float64 else None
+    return arrays if first.dtype is float32 or first.dtype is float64 else None
 
 
 def _prepare(

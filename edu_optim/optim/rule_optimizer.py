@@ -11,6 +11,7 @@ import numpy as np
 
 from .. import kernels
 from ..autograd import SparseGrad, Tensor, enable_grad
+from ..autograd.graph import clock
 from ..formats import Precision, check_choice, draw_seed
 from ..kernels import Batch, Job, Storage
 from ..rules import Rule, Trace
@@ -27,6 +28,9 @@ from .warn import warn
 if TYPE_CHECKING:
     from .explain import Explanation
     from .source import Language
+
+
+new_tuple = tuple.__new__  # makes a NamedTuple at a third of the cost of calling its class
 
 
 class Planned(NamedTuple):
@@ -139,30 +143,30 @@ class RuleOptimizer(Optimizer):
 
     def _apply(self, plan: list[Planned]) -> None:
         kernels.run([planned.batch for planned in plan])
+        kept, now = self._slots, next(clock)
         for trace, batch, members in plan:
             step, numbers = batch.step, trace.numbers
             for param, slots in members:
-                slots.step = step
+                slots.step, kept[param], param._writes.time = step, slots, now
                 if numbers:
                     slots.numbers = slots.numbers | numbers
-                self._slots[param] = slots
-                param._mark_written()
 
     def _plan(self, only: Container[Tensor] | None = None) -> list[Planned]:
         """Check and lay out the coming step, without changing a parameter or its state."""
         plan: list[Planned] = []
         position = -1
-        has_moved, prepare = False, self._prepare
+        has_moved, prepare, kept = False, self._prepare, self._slots
         for number, group in enumerate(self.param_groups):
             values = self._checked_options(group, number)
             precision, options = values["precision"], self._rule_options(values)
             shared: dict[Any, Planned] = {}
-            for param in group["params"]:
+            own_options, last_key = options, None
+            for param in group._values["params"]:
                 position += 1
                 grad = param._grad
                 if grad is None or (only is not None and param not in only):
                     continue
-                data, slots = param._data, self._slots.get(param)
+                data, slots = param._data, kept.get(param)
                 if (
                     slots is None
                     or slots.data is not data
@@ -171,22 +175,22 @@ class RuleOptimizer(Optimizer):
                 ):
                     has_moved |= slots is None or slots.data is not data
                     slots = self._current_slots(param, precision)
-                if slots.extra is None and slots.storage.update != "direct":
+                if slots.names is None:
                     slots = slots.completed()
 
-                key: Any = (slots.step, slots.storage, *slots.arrays)
+                key: Any = slots.step, slots.layout or (slots.storage, *slots.arrays)
                 if slots.numbers:
-                    key = (key, *slots.numbers.items())
-                own_options = options
+                    key = key, *slots.numbers.items()
                 if prepare is not None:
                     grad, own_options, slots = prepare(param, grad, slots, options)
                     key = position
-                planned = shared.get(key)
-                if planned is None:
-                    planned = shared[key] = self._call_rule(own_options, slots)
-                trace, batch, members = planned
-                if slots.names != trace.arrays:
-                    slots = self._with_operands(slots, trace.arrays, own_options)
+                if key != last_key:  # neighbours mostly share a call
+                    if key not in shared:
+                        shared[key] = self._call_rule(own_options, slots)
+                    trace, batch, members = shared[key]
+                    last_key, names, jobs = key, trace.arrays, batch.jobs
+                if slots.names != names:
+                    slots = self._with_operands(slots, names, own_options)
 
                 if type(grad) is SparseGrad:
                     array, rows = sparse_gradients.merged(
@@ -200,7 +204,7 @@ class RuleOptimizer(Optimizer):
                             f"not {data.shape}."
                         )
                 job = (data, array, slots.operands, slots.extra, position, rows)
-                batch.jobs.append(tuple.__new__(Job, job))  # Job(*job), at a third of the cost
+                jobs.append(new_tuple(Job, job))
                 members.append((param, slots))
             plan += shared.values()
         if has_moved or position + 1 != self._count:
@@ -231,6 +235,7 @@ class RuleOptimizer(Optimizer):
             }
         )
         slots.names, slots.operands = names, tuple(slots.arrays[name] for name in names)
+        slots.layout = slots.storage, *slots.arrays
         return slots
 
     def _seed_for(self, precision: Precision) -> int:

@@ -34,6 +34,7 @@ class Slots:
     # The arrays that the rule used last time, in its order
     names: tuple[str, ...] | None = None
     operands: tuple[Any, ...] = ()
+    layout: tuple[Any, ...] = ()  # `storage` and the keys of `arrays` then, to compare quickly
 
     @staticmethod
     def empty(param: Tensor, precision: Precision) -> Slots:
@@ -41,7 +42,7 @@ class Slots:
         return Slots(param._data, param._writes.overwrites, precision, storage)
 
     def with_arrays(self, arrays: dict[str, Any]) -> Slots:
-        return replace(self, arrays=self.arrays | arrays, names=None, operands=())
+        return replace(self, arrays=self.arrays | arrays, names=None, operands=(), layout=())
 
     def fitted(self, param: Tensor, precision: Precision) -> Slots:
         """These slots, brought up to date with the parameter's format, device and policy.

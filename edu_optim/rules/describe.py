@@ -114,7 +114,7 @@ class _Call:
         new = {
             name: values[n] for name, n in zip(trace.arrays, trace.program.results[1:], strict=True)
         }
-        returned = self.rule._split(self.returned)[1]
+        returned = dict(zip(self.rule._starts, self.rule._checked(self.returned)[1:], strict=True))
         new |= {name: log.term_of(returned[name]) for name in numbers}
         changed = [name for name in returned if name in new and new[name].arguments != (name,)]
         return Description(trace, values, {name: new[name] for name in changed}, log)

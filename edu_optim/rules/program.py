@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -99,6 +98,8 @@ class Program:
     @cached_property
     def digest(self) -> str:
         """The same for any two rules that do the same arithmetic."""
+        import hashlib  # not at the top: it loads OpenSSL
+
         return hashlib.sha256(f"{self.states} {self.scalars}\n{self}".encode()).hexdigest()[:16]
 
     def __str__(self) -> str:

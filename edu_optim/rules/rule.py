@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from .symbol import Symbol, Tape, TraceError, is_scalar
+from .symbol import Tape, TraceError, is_scalar
 from .trace import Trace, tidy
 
 Array: TypeAlias = Any  # in a formula: a Symbol while it is traced, else an array or a number
@@ -80,39 +80,38 @@ class Rule:
 
     def _trace(self, options: Mapping[str, Any], step: int, state: Mapping[str, Any]) -> Trace:
         """Call the formula on symbols. `state` is a parameter's state so far; it may be empty."""
-        tape = Tape(2 + len(self._array_names))
-        inputs: dict[str, Any] = {}
-        for number, name in enumerate(self._array_names, start=2):
-            is_unset = self._starts[name].value is None and name not in state
-            inputs[name] = None if is_unset else Symbol(tape, number)
-        for name in self._scalar_names:
-            inputs[name] = state[name] if name in state else self._starts[name].resolve(options)
+        tape = Tape()
+        param, grad, inputs = tape.new_array(), tape.new_array(), []
+        for name, start in self._starts.items():
+            if start.scalar:
+                inputs.append(state[name] if name in state else start.resolve(options))
+            else:
+                array = tape.new_array()
+                inputs.append(None if start.value is None and name not in state else array)
         if self._takes_step:
-            inputs["step"] = step
-        returned = self.__wrapped__(Symbol(tape, 0), Symbol(tape, 1), **inputs, **options)
+            options = {**options, "step": step}
+        new_param, *new_state = self._checked(self.__wrapped__(param, grad, *inputs, **options))
 
-        new_param, new_state = self._split(returned)
-        results = [tape.number(new_param)]
-        for number, name in enumerate(self._array_names, start=2):
-            still_unset = new_state[name] is None and inputs[name] is None
-            results.append(number if still_unset else tape.number(new_state[name]))
-        program, states, scalars = tidy(tape.arrays, tuple(tape.lines), tuple(results))
-        return Trace(
-            program,
-            [tape.scalars[n] for n in scalars],
-            tuple([self._array_names[n] for n in states]),
-            {name: float(new_state[name]) for name in self._scalar_names},
-        )
+        results, numbers = [tape.number(new_param)], {}
+        for (name, start), old, new in zip(self._starts.items(), inputs, new_state, strict=True):
+            if start.scalar:
+                numbers[name] = float(new)
+            elif new is None and old is None:  # still unset: it stands for itself
+                results.append(len(results) + 1)
+            else:
+                results.append(tape.number(new))
+        program, names, scalars = tidy(self._array_names, tuple(tape.lines), tuple(results))
+        return Trace(program, [tape.scalars[n] for n in scalars], names, numbers)
 
-    def _split(self, returned: Any) -> tuple[Any, dict[str, Any]]:
-        values = returned if isinstance(returned, tuple | list) else (returned,)
+    def _checked(self, returned: Any) -> Sequence[Any]:
+        values = returned if isinstance(returned, (tuple, list)) else (returned,)
         if returned is None or len(values) != 1 + len(self._starts):
             raise TraceError(
                 f"{self.__name__} returned {0 if returned is None else len(values)} value(s) and "
                 f"must return {1 + len(self._starts)}: the new parameter, then the new state. "
                 f"End it with `return {', '.join(['new_param', *self._starts])}`."
             )
-        return values[0], dict(zip(self._starts, values[1:], strict=True))
+        return values
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Rule, (self.__wrapped__,)

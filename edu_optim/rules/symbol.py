@@ -26,10 +26,10 @@ class TraceError(TypeError):
 class Tape:
     """The record of one call. Arrays are numbered 0, 1, ... and scalars -1, -2, ..."""
 
-    __slots__ = ("arrays", "lines", "scalars")
+    __slots__ = ("count", "lines", "scalars")
 
-    def __init__(self, arrays: int) -> None:
-        self.arrays = arrays
+    def __init__(self) -> None:
+        self.count = 0  # of arrays: the inputs, then one for each line
         self.lines: list[tuple[Any, ...]] = []
         self.scalars: list[float] = []
 
@@ -50,13 +50,19 @@ class Tape:
         self.scalars.append(value)
         return -len(self.scalars)
 
+    def new_array(self) -> Symbol:
+        symbol = Symbol()
+        symbol.tape, symbol.number = self, self.count
+        self.count += 1
+        return symbol
+
     def record(self, operation: str, *operands: Any) -> Symbol:
         self.lines.append((operation, *map(self.number, operands)))
-        return Symbol(self, self.arrays + len(self.lines) - 1)
+        return self.new_array()
 
 
 def is_scalar(value: object) -> bool:
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, (np.ndarray, np.generic)):
         return value.ndim == 0 and value.dtype.kind in "biuf"
     return isinstance(value, numbers.Real)
 
@@ -65,10 +71,13 @@ def _operator(operation: str, swap: bool = False) -> Callable[[Symbol, Any], Sym
     """`Tape.record` for two operands, spelled out because every step runs it a dozen times."""
 
     def operator(self: Symbol, other: Any) -> Symbol:
-        tape = self.tape
-        mine, theirs = self.number, tape.number(other)
+        tape, mine = self.tape, self.number
+        if type(other) is Symbol and other.tape is tape:
+            theirs = other.number
+        else:
+            theirs = tape.number(other)
         tape.lines.append((operation, theirs, mine) if swap else (operation, mine, theirs))
-        return Symbol(tape, tape.arrays + len(tape.lines) - 1)
+        return tape.new_array()
 
     return operator
 
@@ -77,10 +86,8 @@ class Symbol:
     """What a rule is given in place of an array."""
 
     __slots__ = ("number", "tape")
-
-    def __init__(self, tape: Tape, number: int) -> None:
-        self.tape = tape
-        self.number = number
+    number: int
+    tape: Tape
 
     __add__, __radd__ = _operator("add"), _operator("add", swap=True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swap=True)
@@ -107,9 +114,10 @@ class Symbol:
         return self.tape.record("absolute", self)
 
     def __pow__(self, exponent: Any) -> Symbol:
-        if is_scalar(exponent) and exponent in (1, 2):
+        is_number = type(exponent) is int or is_scalar(exponent)
+        if is_number and exponent in (1, 2):
             return self * self if exponent == 2 else self
-        if is_scalar(exponent) and exponent == 0.5:
+        if is_number and exponent == 0.5:
             return self.tape.record("sqrt", self)
         raise TraceError(
             f"A rule cannot raise an array to the power {exponent!r}: no two math libraries agree "

@@ -19,12 +19,13 @@ class Trace(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def tidy(
-    arrays: int, lines: tuple[tuple[Any, ...], ...], results: tuple[int, ...]
-) -> tuple[Program, tuple[int, ...], tuple[int, ...]]:
-    """The Program of a tape, and the positions of the state arrays and scalars that it keeps.
+    names: tuple[str, ...], lines: tuple[tuple[Any, ...], ...], results: tuple[int, ...]
+) -> tuple[Program, tuple[str, ...], tuple[int, ...]]:
+    """The Program of a tape, the names of the state arrays it keeps, and its scalars' positions.
 
     State that is returned as it came, and never read, is not kept, and so takes no memory.
     """
+    arrays = 2 + len(names)
     new_state = dict(enumerate(results[1:], start=2))
     changed = {state: result for state, result in new_state.items() if result != state}
     needed = {0, 1, results[0], *changed, *changed.values()}
@@ -44,4 +45,4 @@ def tidy(
         lines=tuple(Line(name, tuple(renumber[n] for n in rest)) for name, *rest in kept_lines),
         results=(renumber[results[0]], *(renumber[new_state[state]] for state in states)),
     )
-    return program, tuple(state - 2 for state in states), tuple(-1 - n for n in scalars)
+    return program, tuple(names[state - 2] for state in states), tuple(-1 - n for n in scalars)

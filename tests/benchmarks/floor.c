@@ -43,3 +43,15 @@ void divide(int divisions, size_t n) {
         }
     }
 }
+
+/* The memory traffic of a conversion: read `n` words, and write half of each. */
+void halve(const uint32_t *in, uint16_t *out, size_t n) {
+#pragma omp parallel for num_threads(2) schedule(static)
+    for (size_t line = 0; line < n; line += 32) {
+        __builtin_prefetch(in + line + 384);
+        __builtin_prefetch(in + line + 400);
+        __builtin_prefetch(out + line + 768);
+#pragma omp simd
+        for (size_t i = line; i < line + 32; i++) out[i] = in[i] >> 16;
+    }
+}

@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import data
 import numpy as np
 
 
@@ -38,6 +39,13 @@ def move_bytes(nbytes, written):
     return {f"prefetch {4 * ahead} B": functools.partial(move, ahead) for ahead in (0, 256)}
 
 
+def halve(size):
+    words, halves = np.arange(size, dtype=np.uint32), np.empty(size, np.uint16)
+    return {
+        "": functools.partial(library().halve, words.ctypes, halves.ctypes, ctypes.c_size_t(size))
+    }
+
+
 def divide(size, divisions):
     return {"": functools.partial(library().divide, divisions, ctypes.c_size_t(size))}
 
@@ -58,6 +66,42 @@ def products(widths, batch):
     return {"": multiply}
 
 
+def gradients_by_hand(widths, batch):
+    """The forward and backward passes of a training step in NumPy, with no autograd or checks."""
+    rng = np.random.default_rng(0)
+    shapes = [(b, a) for a, b in itertools.pairwise(widths)]
+    weights = [rng.standard_normal(shape, np.float32) / shape[1] ** 0.5 for shape in shapes]
+    biases = [np.zeros(len(weight), np.float32) for weight in weights]
+    batches, examples = data.batches(widths, batch, np.asarray), np.arange(batch)
+
+    def gradients():
+        x, labels = next(batches)
+        inputs, found = [], []
+        for weight, bias in zip(weights, biases, strict=True):
+            inputs.append(np.maximum(x, np.zeros_like(x)) if inputs else x)
+            x = inputs[-1] @ weight.T
+            x += bias
+        shifted = x - x[examples, x.argmax(1)][:, None]
+        odds = np.exp(shifted)
+        totals = odds.sum(1)
+        loss = (np.log(totals) - shifted[examples, labels]).sum() / batch
+        grad = odds / (batch * totals)[:, None]
+        grad[examples, labels] -= 1 / batch
+        for layer in reversed(range(len(weights))):
+            found += [grad.T @ inputs[layer], grad.sum(0)]
+            if layer:
+                grad = grad @ weights[layer] * (inputs[layer] > 0)
+        return loss, found
+
+    return {"": gradients}
+
+
 def import_module(name):
-    command = [sys.executable, "-c", f"import {name}"]
-    return {f"import {name}": lambda: subprocess.run(command, check=True)}
+    """With a bytecode cache, as after `pip install`, whatever this shell's settings are."""
+    cache = tempfile.TemporaryDirectory()
+    settings = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache.name}
+
+    def run(keep_alive=cache):
+        subprocess.run([sys.executable, "-c", f"import {name}"], check=True, env=settings)
+
+    return {f"import {name}": run}

@@ -96,6 +96,15 @@ def training_step(widths, batch):
     return {"": data.training_step(nn, optim.Adam, widths, batch, eo.Tensor)}
 
 
+def network_update(widths):
+    """The `opt.step()` of a training step, alone."""
+    layers = [nn.Linear(a, b) for a, b in itertools.pairwise(widths)]
+    params = [*nn.Sequential(*layers).parameters()]
+    for param in params:
+        param.grad = eo.randn_like(param)
+    return {"": optim.Adam(params).step}
+
+
 def round_to(dtype, size):
     values = data.weights_and_gradients(size)[0][0]
     assert np.array_equal(eo.round_to(values, dtype), values.astype(dtype))

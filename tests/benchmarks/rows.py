@@ -102,7 +102,11 @@ def rows():
             "PyTorch": torch("training_step", **shape),
         }
         work = f"Training step, {'-'.join(map(str, widths))}, batch {batch}"
-        parts = {"NumPy's products": Entry("floor", "products", shape)}
+        parts = {
+            "products": Entry("floor", "products", shape),
+            "both passes in bare NumPy": Entry("floor", "gradients_by_hand", shape),
+            "opt.step()": ours("network_update", widths=widths),
+        }
         yield Row(work, entries, [{"PyTorch": target}], settle=0.2, parts=parts)
 
     for dtype in ("bfloat16", "float16", "float8_e4m3fn"):
@@ -112,7 +116,8 @@ def rows():
             "PyTorch": torch("round_to", **array),
             "NumPy": ours("numpy_cast", **array),
         }
-        yield Row(f"round_to {dtype}, 2^22", entries, [{"PyTorch": 1, "NumPy": 3}])
+        parts = {"bytes": Entry("floor", "halve", {"size": 2**22})} if "16" in dtype else {}
+        yield Row(f"round_to {dtype}, 2^22", entries, [{"PyTorch": 1, "NumPy": 3}], parts=parts)
 
     entries = {
         "ours": Entry("floor", "import_module", {"name": "edu_optim"}),

@@ -7,8 +7,6 @@ NVRTC ourselves, and give CuPy the finished binary.
 from __future__ import annotations
 
 import functools
-import hashlib
-import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -57,6 +55,9 @@ def kernel(source: str) -> Any:
 
 @functools.cache
 def _load(cupy: Any, device: int, source: str) -> Any:
+    import hashlib  # these two would add a tenth to `import edu_optim`
+    import tempfile
+
     cubin = compile_source(source, cupy.cuda.Device(device).compute_capability).cubin
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"{hashlib.sha256(cubin).hexdigest()}.cubin")  # CuPy caches by path
