@@ -98,16 +98,11 @@ cdef inline real arithmetic(Opcode opcode, real a, real b) noexcept nogil:
 cdef inline void chain(
     Opcode first, Opcode second, bint swap, real* out, const real* a, const real* b, const real* c
 ) noexcept nogil:
-    cdef real[16] results  # `out` may be an operand; so few results fit in a vector register
     cdef real x
-    cdef Py_ssize_t block, start, i
-    for block in range(STRIDE // 16):
-        start = block * 16
-        for i in range(16):
-            x = arithmetic(first, a[start + i], b[start + i])
-            results[i] = arithmetic(second, c[start + i], x) if swap else arithmetic(second, x, c[start + i])
-        for i in range(16):
-            out[start + i] = results[i]
+    cdef Py_ssize_t i
+    for i in range(STRIDE):  # nothing is restricted here: `out` may be one of the operands
+        x = arithmetic(first, a[i], b[i])
+        out[i] = arithmetic(second, c[i], x) if swap else arithmetic(second, x, c[i])
 
 
 cdef inline void chain_from(Opcode first, const Instruction* op, real** r) noexcept nogil:
