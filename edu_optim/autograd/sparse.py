@@ -66,7 +66,8 @@ class SparseGrad:
 
     def _check(self, shape: tuple[int, ...]) -> None:
         """Refuse to be the gradient of a parameter of `shape`, unless ids and slices fit it."""
-        self.indices = as_indices(self.indices, "The indices of a SparseGrad")  # if reassigned
+        if type(self.indices) is not np.ndarray or self.indices.dtype != np.int64:  # reassigned
+            self.indices = as_indices(self.indices, "The indices of a SparseGrad")
         self._check_count()
         shape, axis = tuple(shape), self.axis
         expected = (*shape[:axis], len(self.indices), *shape[axis + 1 :])

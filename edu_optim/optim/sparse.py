@@ -19,13 +19,14 @@ def merged(
 ) -> tuple[Any, Rows]:
     """The gradient's slices with repeats summed, in the wide format, and where they belong."""
     storage = batch.storage
+    key = stream_key(batch.seed, position, batch.step, MERGE_STREAM) if storage.is_random else 0
     ids, values = sum_rows(
         param._positions(grad),
         narrow(grad.values, storage.wide),
         grad.axis,
         storage.param if storage.stepwise else None,
         storage.rounding,
-        stream_key(batch.seed, position, batch.step, MERGE_STREAM),
+        key,
     )
     height, width = param.shape[grad.axis], math.prod(param.shape[grad.axis + 1 :])
     return values, Rows(ids, height, width, lazy=sparse == "lazy" or _can_skip(batch))

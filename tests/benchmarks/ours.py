@@ -76,6 +76,13 @@ def sparse_native_call(height):
     return {"": lambda: eo.kernels.run(next(endless))}
 
 
+def sparse_merge(height):
+    """Sorting a sparse gradient's ids and summing its repeated rows, alone."""
+    _, ids, values = data.table_and_rows(height)
+    endless = itertools.cycle(ids)
+    return {"": lambda: eo.kernels.sum_rows(next(endless), values)}
+
+
 def sparse_step(height):
     def make():
         table, ids, values = data.table_and_rows(height)

@@ -92,7 +92,10 @@ def rows():
         "a tenth the table": ours("sparse_step", height=10**5),
     }
     target = {"PyTorch": 8, "a tenth the table": 0.5}
-    parts = {"native call": ours("sparse_native_call", height=10**6)}
+    parts = {
+        "native call": ours("sparse_native_call", height=10**6),
+        "merging": ours("sparse_merge", height=10**6),
+    }
     yield Row("Lazy sparse Adam, 4,096 rows of 1,000,000 x 64", entries, [target], parts=parts)
 
     for widths, batch, target in [((64, 128, 10), 64, 2), ((784, 1024, 1024, 10), 256, 1)]:
@@ -104,9 +107,10 @@ def rows():
         work = f"Training step, {'-'.join(map(str, widths))}, batch {batch}"
         parts = {
             "products": Entry("floor", "products", shape),
-            "both passes in bare NumPy": Entry("floor", "gradients_by_hand", shape),
             "opt.step()": ours("network_update", widths=widths),
         }
+        if batch == 64:
+            parts["both passes with no autograd"] = Entry("floor", "gradients_by_hand", shape)
         yield Row(work, entries, [{"PyTorch": target}], settle=0.2, parts=parts)
 
     for dtype in ("bfloat16", "float16", "float8_e4m3fn"):
