@@ -33,9 +33,10 @@ cdef void store(
         if <void*>tile != out:
             memcpy(out, tile, n * sizeof(real))
         return
+    cdef bint has_short_cut = c.kind == BFLOAT16 or (c.size < 4 and c.bias < 127)
     if real is float and c.kind == FLOAT16 and c.ties_to_even and n % 8 == 0:
         to_float16(tile, <uint16_t*>out, n)
-    elif real is float and c.ties_to_even and (c.kind == BFLOAT16 or c.size < 4 and c.bias < 127):
+    elif real is float and c.ties_to_even and has_short_cut:
         store_nearest(c[0], tile, out, n)
     elif c.stochastic:
         store_rounded(c[0], True, tile, out, n, key, index)

@@ -17,7 +17,7 @@ ctypedef fused real:  # the type of the arithmetic
 cdef enum:
     TILE = 256  # elements that go through the codecs together, inside L1
     BLOCK = 64  # elements between the prefetches of a fused loop
-    STRIDE = 128  # elements that the interpreter takes through one operation
+    STRIDE = 128  # elements that the interpreter takes through one instruction
     AHEAD = 1536  # bytes between what is being computed and what is being fetched
     CHUNK = 16384  # elements that a thread takes at a time
     PER_THREAD = 65536  # fewer elements than this are not worth waking a thread for
@@ -33,6 +33,7 @@ include "plan.pxi"
 include "pairs.pxi"
 include "fused.pxi"
 include "update.pxi"
+include "slices.pxi"
 include "driver.pxi"
 include "merge.pxi"
 include "convert.pxi"

@@ -1,5 +1,5 @@
-# The tile interpreter. It runs any Program, one operation at a time over many elements, which
-# share the cost of choosing the operation.
+# The tile interpreter. It runs any Program, an operation or two at a time over many elements,
+# which share the cost of choosing the operation.
 
 cdef inline real absolute(real a) noexcept nogil:
     return fabsf(a) if real is float else fabs(a)

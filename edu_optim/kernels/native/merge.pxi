@@ -17,7 +17,9 @@ def group(cnp.ndarray indices not None):
         all_bits |= given[k]
         key[k] = <uint64_t>given[k] << shift | k
     if all_bits >> (63 - shift):
-        raise IndexError(f"Indices from {indices.min()} to {indices.max()} cannot be rows of an array.")
+        raise IndexError(
+            f"Indices from {indices.min()} to {indices.max()} cannot be rows of an array."
+        )
     order.sort()
     for k in range(count):
         id[distinct], start[distinct] = key[k] >> shift, k

@@ -145,7 +145,8 @@ cdef inline uint32_t encode_bits(
     dropped |= <word>(significand >> excess << excess != significand)
 
     cdef word carry = dropped > ~nudge(c, stochastic, negative, kept & one, random)
-    return signed_code(c, ((raised - lowest) << c.mantissa_bits) + kept + carry, negative, size, infinity)
+    cdef word code = ((raised - lowest) << c.mantissa_bits) + kept + carry
+    return signed_code(c, code, negative, size, infinity)
 
 
 cdef inline uint32_t encode(const Codec* c, bint stochastic, real x, uint32_t random) noexcept nogil:
@@ -166,7 +167,8 @@ cdef inline uint32_t encode_nearest(const Codec* c, float x) noexcept nogil:
     binade = max(binade, lowest)
     cdef uint32_t large = binade + (drop << 23)
     cdef uint32_t kept = float_bits(from_bits(capped) + from_bits(large)) - large
-    return signed_code[uint32_t](c, ((binade - lowest) >> drop) + kept, float_bits(x) >> 31, size, 0x7F800000U)
+    cdef uint32_t code = ((binade - lowest) >> drop) + kept
+    return signed_code[uint32_t](c, code, float_bits(x) >> 31, size, 0x7F800000U)
 
 
 cdef inline float decode(const Codec* c, uint32_t code) noexcept nogil:

@@ -39,16 +39,18 @@ cdef inline void look_ahead(const Job* job, Span* span, Py_ssize_t index) noexce
         prefetch_bytes(job.extra + index * job.recipe.extra_size, span.n * job.recipe.extra_size)
 
 
-cdef void run_stepwise(const Job* job, real** r, Py_ssize_t n, uint32_t index) noexcept nogil:
+cdef void run_lines(const Job* job, real** r, Py_ssize_t n, uint32_t index) noexcept nogil:
     """Run the code on up to TILE elements, with no chains, and round each line if that is asked."""
     cdef const Instruction* op
     cdef real[TILE] result
+    cdef uint64_t key
     cdef int at
     for at in range(job.recipe.instructions):
         op = job.recipe.code + at
         execute_one(op, &result[0], r, n)
         if job.recipe.stepwise and op.line >= 0:
-            store(&job.recipe.line, &result[0], r[op.target], n, next_key(job.key, FIRST_LINE_STREAM + op.line), index)
+            key = next_key(job.key, FIRST_LINE_STREAM + op.line)
+            store(&job.recipe.line, &result[0], r[op.target], n, key, index)
         else:
             memcpy(r[op.target], result, n * sizeof(real))
 
@@ -65,7 +67,7 @@ cdef void interpret(const Job* job, const Span* span, real** registers) noexcept
         if n == STRIDE and not r.stepwise:
             run_stride(r.code, r.instructions, registers)
         else:
-            run_stepwise(job, registers, n, span.index + done)
+            run_lines(job, registers, n, span.index + done)
         done += n
 
 
@@ -139,61 +141,6 @@ cdef Py_ssize_t update_in_place(
     else:
         r.pair_loop(&span)
     return start + span.n
-
-
-cdef inline Py_ssize_t slice_start(const Job* job, Py_ssize_t k) noexcept nogil:
-    """Where the sparse gradient's slice `k` begins in the parameter."""
-    if k < job.count:
-        return job.ids[k] * job.width
-    return (k // job.count * job.height + job.ids[k % job.count]) * job.width
-
-
-cdef void scatter(const Job* job, Py_ssize_t start, Py_ssize_t n, real* tile) noexcept nogil:
-    """Fill `tile` with the dense gradient that the sparse one stands for."""
-    cdef const real* values = <real*>job.arrays[1]
-    cdef Py_ssize_t k = 0, high = job.slices, middle, begin, low
-    while k < high:  # find the first slice that ends after `start`
-        middle = (k + high) // 2
-        if slice_start(job, middle) + job.width <= start:
-            k = middle + 1
-        else:
-            high = middle
-    memset(tile, 0, n * sizeof(real))
-    while k < job.slices and slice_start(job, k) < start + n:
-        begin = slice_start(job, k)
-        low, high = max(begin, start), min(begin + job.width, start + n)
-        memcpy(tile + low - start, values + k * job.width + low - begin, (high - low) * sizeof(real))
-        k += 1
-
-
-cdef void update_slices(
-    const Job* job, Scratch* scratch, Py_ssize_t start, Py_ssize_t stop, real* values
-) noexcept nogil:
-    """Update where elements `start` to `stop` of a sparse gradient belong, and nowhere else."""
-    cdef Py_ssize_t k = start // job.width, column = start % job.width, index, later
-    cdef Span span
-    cdef int a
-    while start < stop:
-        span.n = min(TILE, stop - start, job.width - column)
-        index = slice_start(job, k) + column
-        later = slice_start(job, min(k + ROWS_AHEAD, job.slices - 1)) + column
-        if job.recipe.is_wide:
-            for a in range(job.recipe.arrays):
-                span.arrays[a] = job.arrays[a] + index * sizeof(real)
-                span.upcoming[a] = job.arrays[a] + later * sizeof(real)
-            span.arrays[1] = <char*>(values + start)
-        else:
-            look_ahead(job, &span, later)
-        span.upcoming[1] = <char*>(values + start) + AHEAD
-        # A slice that starts inside a cache line ends in one more.
-        PREFETCH(span.upcoming[0] + span.n * job.recipe.param.size - 1)
-        if job.recipe.is_wide:
-            run_rule(job, &span, <real**>scratch.registers)
-        else:
-            update_tile(job, scratch, &span, index, values + start)
-        start, column = start + span.n, column + span.n
-        if column == job.width:
-            k, column = k + 1, 0
 
 
 cdef void update_chunk(
