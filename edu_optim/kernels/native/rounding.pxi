@@ -1,6 +1,7 @@
 # Rounding one number. ../rounding.py says the same in NumPy.
 #
 # Every mode is one recipe: add a "nudge" to the bits that will be dropped, and keep the carry.
+# (`encode_nearest` is a short cut to the same bits.)
 # Nothing here branches on the data, so that the loops around it vectorize.
 
 cdef extern from *:
