@@ -66,8 +66,8 @@ def _converted(data: Any, dtype: Any) -> tuple[np.ndarray, DType]:
 
 def as_indices(indices: Any, what: str) -> np.ndarray:
     """`indices` as a new int64 array on the CPU, to be checked. `what` names them in an error."""
-    is_plain = isinstance(indices, tensor.Tensor) and not isinstance(indices.dtype, Format)
-    array = np.asarray(to_host(indices._data if is_plain else indices))
+    holds_integers = isinstance(indices, tensor.Tensor) and not isinstance(indices.dtype, Format)
+    array = np.asarray(to_host(indices._data if holds_integers else indices))
     if array.dtype.kind not in "iu" and array.size:
         raise TypeError(
             f"{what} must be integers, not {array.dtype}. Convert them with .long() or "

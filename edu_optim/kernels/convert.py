@@ -140,13 +140,13 @@ def convert(
         return gpu.convert(values, source, target, rounding, key, held)
     out = np.empty(values.shape, np.float32 if held else target.storage)
     converter = _converter(native(), source.name, target.name, rounding, held)
-    converter.convert(
-        values if values.flags.carray else _plain(values), out, key, get_num_threads()
-    )
+    converter.convert(_plain(values), out, key, get_num_threads())
     return out
 
 
 def _plain(values: np.ndarray) -> np.ndarray:
+    if values.flags.carray:
+        return values
     values = np.asarray(values, order="C")
     return values if values.flags.aligned else values.copy()
 

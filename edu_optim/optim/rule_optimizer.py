@@ -147,7 +147,8 @@ class RuleOptimizer(Optimizer):
         for trace, batch, members in plan:
             step, numbers = batch.step, trace.numbers
             for param, slots in members:
-                slots.step, kept[param], param._writes.time = step, slots, now
+                slots.step, kept[param] = step, slots
+                param._writes.time = now  # `_mark_written`, without a call for each parameter
                 if numbers:
                     slots.numbers = slots.numbers | numbers
 

@@ -41,7 +41,7 @@ class Tape:
                     "state: add a positional argument after `grad`, and return its new value."
                 )
             return value.number
-        if type(value) is not float and not is_scalar(value):
+        if not is_scalar(value):
             raise TraceError(
                 f"A rule computes with its arrays and with real numbers, but met {value!r:.60} "
                 f"({type(value).__name__}). To give each element a value of its own, make it "
@@ -62,6 +62,8 @@ class Tape:
 
 
 def is_scalar(value: object) -> bool:
+    if type(value) is float or type(value) is int:  # the usual case, and far quicker to test
+        return True
     if isinstance(value, (np.ndarray, np.generic)):
         return value.ndim == 0 and value.dtype.kind in "biuf"
     return isinstance(value, numbers.Real)
@@ -114,10 +116,9 @@ class Symbol:
         return self.tape.record("absolute", self)
 
     def __pow__(self, exponent: Any) -> Symbol:
-        is_number = type(exponent) is int or is_scalar(exponent)
-        if is_number and exponent in (1, 2):
+        if is_scalar(exponent) and exponent in (1, 2):
             return self * self if exponent == 2 else self
-        if is_number and exponent == 0.5:
+        if is_scalar(exponent) and exponent == 0.5:
             return self.tape.record("sqrt", self)
         raise TraceError(
             f"A rule cannot raise an array to the power {exponent!r}: no two math libraries agree "
