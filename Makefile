@@ -1,7 +1,7 @@
 # Every target sets up what it needs in .venv. You need Python 3.11+ and a C compiler.
 PYTHON ?= python3
 BIN := .venv/bin
-BUILD_INPUTS := setup.py pyproject.toml $(wildcard edu_optim/kernels/native/*.p[xy][ix])
+BUILD_INPUTS := setup.py pyproject.toml $(wildcard edu_optim/kernels/cpu/native/*.p[xy][ix])
 
 .PHONY: demo docs notebooks test-book test test-peers test-gpu test-gpu-stand-in bench-gpu lint bench fused clean
 
@@ -54,7 +54,7 @@ fused: .venv/built
 	$(BIN)/python -m edu_optim.kernels.fuse
 
 clean:
-	rm -rf .venv build dist docs/_build *.egg-info edu_optim/kernels/native/*.so
+	rm -rf .venv build dist docs/_build *.egg-info edu_optim/kernels/cpu/native/*.so
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "edu_optim needs Python 3.11 or newer. Try: make PYTHON=python3.12")'

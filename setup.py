@@ -12,7 +12,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError, LinkError
 
-NATIVE = Path("edu_optim/kernels/native")
+NATIVE = Path("edu_optim/kernels/cpu/native")
 
 # The same bits everywhere: no fast-math and no fused multiply-add, whatever CFLAGS says.
 # The two "-fno-" flags about errno and traps change no result; they let square roots and
@@ -70,7 +70,7 @@ class BuildKernels(build_ext):
 
 extensions = [
     Extension(
-        f"edu_optim.kernels.native.{name}",
+        f"edu_optim.kernels.cpu.native.{name}",
         [str(NATIVE / f"{name}.pyx")],
         include_dirs=[numpy.get_include()],
         define_macros=[

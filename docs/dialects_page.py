@@ -7,6 +7,7 @@ from edu_optim import Parameter
 from edu_optim.dialects._dialect import SYNONYMS
 from edu_optim.dialects._porting import FRAMEWORKS, optimizers_of
 from edu_optim.dialects._traits import RULES, readings, traits
+from edu_optim.rules import tracer_of
 
 INTRODUCTION = """\
 <!-- Written by dialects_page.py. Edit that file, and run it. -->
@@ -147,7 +148,7 @@ def describe(name, optimizer):
         "Arguments": ", ".join(map(str, parameters)),
         "State": ", ".join(key for key in opt.state[param] if key != "step"),
     }
-    if "trust" in opt.rule._options:
+    if "trust" in tracer_of(opt.rule).options:
         rule_options["trust"] = 0.5
     return found["algorithm"], row, opt.rule.latex(**rule_options)
 

@@ -18,7 +18,8 @@ from typing import TYPE_CHECKING
 
 from . import __version__, optim
 from .formats import Precision, bfloat16
-from .kernels import get_num_threads, machine
+from .kernels import get_num_threads
+from .kernels.cpu import machine
 
 if TYPE_CHECKING:
     from .lab import Comparison

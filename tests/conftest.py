@@ -8,7 +8,8 @@ import stand_in
 from hypothesis import settings
 
 import edu_optim as eo
-from edu_optim.kernels import cuda, machine
+from edu_optim.kernels import cuda
+from edu_optim.kernels.cpu import machine
 
 os.environ.setdefault("MPLBACKEND", "Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)

@@ -17,8 +17,8 @@ from sphinx.application import Sphinx
 from sphinx.util.docutils import SphinxDirective
 
 import edu_optim as eo
-from edu_optim.optim.tensorwise import Trusting
-from edu_optim.rules import formulas
+from edu_optim.optim.methods.tensorwise import Trusting
+from edu_optim.rules import formulas, tracer_of
 
 SECTION = re.compile(r"^(Args|Attributes|Returns|Raises):\n((?:    .*\n?)+)", re.MULTILINE)
 EXAMPLE = re.compile(r"^>>> .*(?:\n.+)*", re.MULTILINE)
@@ -161,7 +161,9 @@ def example(cls: type, options: dict[str, Any]) -> Any:
 def latex(optimizer: Any) -> str:
     options = optimizer._rule_options(optimizer.param_groups[0])
     rule = optimizer.rule
-    return rule.latex(**{name: options[name] for name in options.keys() & rule._options.keys()})
+    return rule.latex(
+        **{name: options[name] for name in options.keys() & tracer_of(rule).options.keys()}
+    )
 
 
 def setup(app: Sphinx) -> None:

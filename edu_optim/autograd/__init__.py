@@ -1,10 +1,22 @@
 """Tensors and reverse-mode automatic differentiation."""
 
-from .tensor import Tensor, as_tensor  # isort: skip (first: the operations refer back to it)
+from .tensor import Tensor, as_tensor, wrap  # isort: skip (first: the operations refer back to it)
+from .access import (
+    array_of,
+    gradient_of,
+    leaves_of,
+    positions_of,
+    rebind,
+    set_gradient,
+    wide_array,
+    widened,
+    writes_of,
+)
 from .modes import autocast, enable_grad, no_grad
 from .operation import differentiable
 from .parameter import Parameter, SparseParameter
 from .sparse import SparseGrad
+from .writes import Watch, clock
 
 __all__ = [
     "Parameter",
@@ -16,4 +28,17 @@ __all__ = [
     "differentiable",
     "enable_grad",
     "no_grad",
+    # For the layers above
+    "Watch",
+    "array_of",
+    "clock",
+    "gradient_of",
+    "leaves_of",
+    "positions_of",
+    "rebind",
+    "set_gradient",
+    "wide_array",
+    "widened",
+    "wrap",
+    "writes_of",
 ]

@@ -6,7 +6,6 @@ On its way a gradient is a float32 or float64 array that holds numbers of its te
 from __future__ import annotations
 
 import heapq
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -17,8 +16,7 @@ from ..kernels.device import copied, is_plain
 from . import tensor
 from .modes import Mode, current_mode
 from .sparse import SparseGrad, scatter
-
-clock = itertools.count(1)  # ticks at every recorded operation and every in-place write
+from .writes import clock
 
 
 class Node:
@@ -125,7 +123,7 @@ def _operand_gradients(
                 gradient = _unbroadcast(gradient, x._data.shape, node.name)
             if node.cast is not None and node.cast is not x.dtype:
                 gradient = node.mode.round(gradient, node.cast)
-            if x.dtype._is_narrow or gradient.dtype is not x._data.dtype:
+            if x.dtype.is_narrow or gradient.dtype is not x._data.dtype:
                 gradient = node.mode.round(gradient, x.dtype)
         wanted.append((x, gradient))
     return wanted
@@ -188,7 +186,7 @@ def _total(
     """The new `x.grad`: the old one plus `gradient`, in memory of its own."""
     old = x._grad
     if type(old) is SparseGrad:
-        values = old._wide().astype(x.dtype._wide.storage, copy=False)
+        values = old._wide().astype(x.dtype.wide.storage, copy=False)
         gradient = _add(Slices(x._positions(old), values, old.axis), gradient, x, mode)
     elif old is not None:
         gradient = _add(old._wide(), gradient, x, mode)
@@ -196,7 +194,7 @@ def _total(
     if isinstance(gradient, Slices):
         stored = tensor.wrap(mode.store(gradient.values, x.dtype).copy(), x.dtype)
         return x._sparse_grad(gradient.indices, stored, gradient.axis or 0)
-    array = mode.store(gradient, x.dtype) if x.dtype._is_narrow else gradient
+    array = mode.store(gradient, x.dtype) if x.dtype.is_narrow else gradient
     if array.base is not None or id(array) in taken or not is_plain(array):
         array = copied(array)
     taken.add(id(array))

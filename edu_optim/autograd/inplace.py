@@ -16,22 +16,6 @@ from .operation import Array, Operation, untracked
 from .shapes import plain_index
 
 
-class Writes:
-    """The record of writes to one block of memory, shared by all tensors that view it.
-
-    The `time` of the last one tells backward whether its saved values are gone. `overwrites` counts
-    those that replaced all `size` elements, which tells an optimizer that its master copy is stale.
-    """
-
-    __slots__ = ("overwrites", "size", "time")
-
-    def __init__(self, size: int, time: int = 0, overwrites: int = 0) -> None:
-        self.size, self.time, self.overwrites = size, time, overwrites
-
-    def __reduce__(self) -> Any:  # another process has another clock
-        return Writes, (self.size, 0, self.overwrites)
-
-
 def _needs_graph(*operands: Any) -> bool:
     return recording.get() and any(
         isinstance(x, tensor.Tensor) and x._requires_grad for x in operands
@@ -51,18 +35,10 @@ def setitem(x: tensor.Tensor, index: Any, values: Any) -> None:
     _refuse_in_graph(x, values)
     index, is_view = plain_index(index)
     array, _ = as_array(values, x.dtype, x.device)
-    if is_view:
-        target = x._data[index]
-        if array.base is not None and _layout(array) == _layout(target):
-            return x._mark_written()  # the second half of `x[index] += y`
-        written = target.size
+    if is_view and array.base is not None and _layout(array) == _layout(x._data[index]):
+        x._writes.mark()  # the second half of `x[index] += y`
     else:
-        chosen = np.zeros(x.shape, bool)
-        chosen[index] = True
-        written = np.count_nonzero(chosen)
-    x._data[index] = array
-    x._mark_written()
-    x._writes.overwrites += int(written == x._writes.size)
+        x._writes.write(x._data, index, array)
 
 
 def _layout(array: Array) -> tuple[Any, ...]:
@@ -78,9 +54,7 @@ def copy_(x: tensor.Tensor, values: Any) -> tensor.Tensor:
         _refuse_in_graph(x)
     if not x._requires_grad:
         _refuse_in_graph(values)
-    x._data[...] = as_array(values, x.dtype, x.device)[0]
-    x._mark_written()
-    x._writes.overwrites += x._data.size == x._writes.size
+    x._writes.write(x._data, ..., as_array(values, x.dtype, x.device)[0])
     return x
 
 
@@ -111,8 +85,7 @@ def _update(formula: Callable[..., Array]) -> Operation:
         if isinstance(result.dtype, Format) and not isinstance(x.dtype, Format):
             raise TypeError(f"A tensor of {x.dtype} cannot take floats in place. Use .float().")
         check_device(result, x.device, "An operand")
-        x._data[...] = result.to(x.dtype)._data
-        x._mark_written()
+        x._writes.write(x._data, ..., result.to(x.dtype)._data)
         return x
 
     return method

@@ -22,21 +22,21 @@ class Mode(NamedTuple):
 
     def store(self, values: np.ndarray, format: Format) -> np.ndarray:
         """Wide `values` as an array of the format's own dtype."""
-        if not format._is_narrow:
+        if not format.is_narrow:
             return values.astype(format.storage, copy=False)
         return narrow(any_array(values), format, self.rounding, self._key())
 
     def round(self, values: np.ndarray, format: Format) -> np.ndarray:
         """Wide `values` rounded to numbers of `format`, in the dtype that it computes in."""
-        if format._is_narrow:
+        if format.is_narrow:
             values = rounded(any_array(values), format, self.rounding, self._key())
-        return values.astype(format._wide.storage, copy=False)
+        return values.astype(format.wide.storage, copy=False)
 
     def merge(
         self, indices: np.ndarray, values: np.ndarray, axis: int, format: Format
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each index once, with the sum of its slices in `format`."""
-        if self.stepwise and format._is_narrow:
+        if self.stepwise and format.is_narrow:
             return sum_rows(indices, values, axis, format, self.rounding, self._key())
         indices, values = sum_rows(indices, values, axis)
         return indices, self.round(values, format)

@@ -116,7 +116,7 @@ def _apply(
         result = tensor.wrap(array, operands[0].dtype)
     elif array.dtype.kind != "f":
         result = tensor.wrap(array, array.dtype)
-    elif format._is_narrow or array.dtype is not format.storage:
+    elif format.is_narrow or array.dtype is not format.storage:
         result = tensor.wrap(mode.store(array, format), format)
     else:
         result = tensor.wrap(array, format)
@@ -211,15 +211,15 @@ def _unwrap(operand: Any, format: Format | None, mode: Mode, cast: Format | None
     """An operand as the function sees it."""
     if isinstance(operand, tensor.Tensor):
         array, dtype = operand._data, operand.dtype
-        if format is not None and dtype is format and not format._is_narrow:
+        if format is not None and dtype is format and not format.is_narrow:
             return array
         if cast is None and isinstance(dtype, Format):  # a 0-d float64 may meet float32
-            return widen(array, dtype).astype((format or dtype)._wide.storage, copy=False)
+            return widen(array, dtype).astype((format or dtype).wide.storage, copy=False)
     elif operand is None or isinstance(operand, bool):
         return operand
     elif isinstance(operand, int | float | np.number):
-        if mode.stepwise and format is not None and format._is_narrow:
-            return float(mode.round(np.asarray(operand, format._wide.storage), format))
+        if mode.stepwise and format is not None and format.is_narrow:
+            return float(mode.round(np.asarray(operand, format.wide.storage), format))
         return operand.item() if isinstance(operand, np.number) else operand
     else:  # arrays and lists take the format of the tensors that they meet
         array, dtype = as_array(any_array(operand))

@@ -17,6 +17,7 @@ from .data import DType, as_array, as_dtype, check_device, parse_target
 from .modes import current_mode
 from .operation import Operation, record, untracked
 from .sparse import SparseGrad
+from .writes import Writes
 
 
 def _reflected(operation: Operation) -> Operation:
@@ -47,7 +48,7 @@ class Tensor:
     _requires_grad: bool
     _grad: Tensor | SparseGrad | None
     _node: graph.Node | None
-    _writes: inplace.Writes
+    _writes: Writes
 
     def __init__(self, data: Any, dtype: Any = None, requires_grad: bool = False) -> None:
         if requires_grad and dtype is None and not hasattr(data, "__array__"):
@@ -59,7 +60,7 @@ class Tensor:
             self.requires_grad = True
 
     def _hold(self, array: np.ndarray, dtype: DType) -> Self:
-        self._data, self.dtype, self._writes = array, dtype, inplace.Writes(array.size)
+        self._data, self.dtype, self._writes = array, dtype, Writes()
         self._requires_grad, self._grad, self._node = False, None, None
         return self
 
@@ -98,9 +99,7 @@ class Tensor:
         For a tensor on the GPU it is a read-only copy.
         """
         array = to_host(self._data, self.dtype)
-        if array is not self._data:
-            array.flags.writeable = False
-        return array
+        return array if array is self._data and not self._writes.is_guarded else _read_only(array)
 
     def tolist(self) -> Any:
         """The numbers as nested lists."""
@@ -117,7 +116,7 @@ class Tensor:
 
     def _wide(self) -> np.ndarray:
         """The numbers in the dtype that they are computed in."""
-        is_narrow = isinstance(self.dtype, Format) and self.dtype._is_narrow
+        is_narrow = isinstance(self.dtype, Format) and self.dtype.is_narrow
         return widen(self._data, self.dtype) if is_narrow else self._data
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -126,7 +125,7 @@ class Tensor:
                 raise ValueError("A tensor on the GPU must be copied to become a NumPy array.")
             return self.detach().cpu().__array__(dtype)
         as_stored = dtype is None or dtype == self._data.dtype
-        return np.array(self._data if as_stored else self._wide(), dtype, copy=copy)
+        return np.array(self.numpy() if as_stored else self._wide(), dtype, copy=copy)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         """`np.mean(tensor)` and the like see wide arrays, and are outside the graph."""
@@ -231,7 +230,7 @@ class Tensor:
             raise ValueError(
                 f"A gradient of shape {given.shape} does not fit {name} of shape {self.shape}."
             )
-        format = self.dtype if self.dtype == given.dtype else self.dtype._wide
+        format = self.dtype if self.dtype == given.dtype else self.dtype.wide
         return wrap(copied(as_array(given, format, device)[0]), format)
 
     def _locate(self, ids: np.ndarray) -> np.ndarray:
@@ -263,7 +262,7 @@ class Tensor:
         if gradient is not None:
             seed = current_mode.get().round(self._as_gradient(gradient)._wide(), self.dtype)
         elif self._data.size == 1:
-            seed = np.array(1, self.dtype._wide.storage, ndmin=self._data.ndim, like=self._data)
+            seed = np.array(1, self.dtype.wide.storage, ndmin=self._data.ndim, like=self._data)
         else:
             raise RuntimeError(
                 f"backward() starts from one number, not from shape {self.shape}. Take .sum() or "
@@ -304,7 +303,7 @@ class Tensor:
 
     def _widened(self) -> Tensor:
         """This tensor in the format that it is computed in."""
-        return self.to(self.dtype._wide if isinstance(self.dtype, Format) else float32)
+        return self.to(self.dtype.wide if isinstance(self.dtype, Format) else float32)
 
     def cpu(self) -> Tensor:
         """`to("cpu")`."""
@@ -334,7 +333,6 @@ class Tensor:
         if array.shape != self.shape:
             raise ValueError(f"Data of shape {array.shape} cannot replace shape {self.shape}.")
         self._rebind(copied(array), dtype)
-        self._writes.overwrites += 1
 
     def _rebind(self, array: np.ndarray, dtype: DType) -> None:
         """Move to new memory, and bring the gradient along to the new format and device."""
@@ -348,14 +346,8 @@ class Tensor:
                 values = Tensor(grad.values, format).to(device)
                 self._grad = SparseGrad(grad.indices, values, grad.axis)
         self._data, self.dtype = array, dtype
-        self._writes = inplace.Writes(array.size, next(graph.clock), self._overwrites)
-
-    def _mark_written(self) -> None:
-        self._writes.time = next(graph.clock)
-
-    @property
-    def _overwrites(self) -> int:
-        return self._writes.overwrites
+        self._writes = Writes()
+        self._writes.mark()
 
     __setitem__ = inplace.setitem
     copy_ = fill_ = inplace.copy_
@@ -481,6 +473,12 @@ def wrap(array: np.ndarray, dtype: DType) -> Tensor:
 def as_tensor(data: Any, device: str | None = None) -> Tensor:
     """A tensor as it is, wherever it is. Other data becomes a tensor on `device`."""
     return data if isinstance(data, Tensor) else wrap(*as_array(data, None, device))
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def _plain(value: Any) -> Any:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from ..optim import RuleOptimizer, limits
-from ..optim.builtin import arguments
+from ..common import limits
+from ..optim import RuleOptimizer
+from ..optim.methods.builtin import arguments
 from ..optim.optimizer import Params
 from ..optim.slots import Slots
-from ..rules import Rule
+from ..rules import Rule, tracer_of
 
 # A framework's word for an option -> the rules' word for it
 SYNONYMS = {
@@ -85,12 +86,12 @@ class Dialect(RuleOptimizer):
         return given
 
     def _rule_options(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        options = {**self.rule._options, **self._fixed}
+        options = {**tracer_of(self.rule).options, **self._fixed}
         for key in self.defaults:
             options[SYNONYMS.get(key, key)] = 0 if values[key] is None else values[key]
         if "beta1" in options:
             options["betas"] = options["beta1"], options["beta2"]
-        return {key: options[key] for key in self.rule._options}
+        return {key: options[key] for key in tracer_of(self.rule).options}
 
     def _step_number(self, slots: Slots) -> int:
         return (self.steps if self._counts_per_optimizer else slots.step) + 1

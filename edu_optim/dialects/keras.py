@@ -11,10 +11,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..optim.builtin import Number
+from ..optim.methods.builtin import Number
+from ..optim.methods.tensorwise import Trusting, trust_ratio
 from ..optim.optimizer import Params
 from ..optim.slots import Slots
-from ..optim.tensorwise import Trusting, trust_ratio
 from ..rules import formulas
 from . import _variants as variants
 from ._dialect import CLIP, LEAVE_OUT, Dialect

@@ -12,12 +12,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..optim import limits
-from ..optim.builtin import Number
+from ..common import limits
 from ..optim.groups import ParamGroup
+from ..optim.methods.builtin import Number
+from ..optim.methods.tensorwise import Trusting, trust_ratio
 from ..optim.optimizer import Params
 from ..optim.slots import Slots
-from ..optim.tensorwise import Trusting, trust_ratio
 from ..rules import formulas
 from . import _variants as variants
 from ._dialect import CLIP, LEAVE_OUT, LIMITS, Dialect

@@ -12,12 +12,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..optim import limits
-from ..optim.builtin import Number
+from ..common import limits
+from ..common.warn import warn
 from ..optim.groups import ParamGroup
+from ..optim.methods.builtin import Number
+from ..optim.methods.tensorwise import Trusting
 from ..optim.optimizer import Params
-from ..optim.tensorwise import Trusting
-from ..optim.warn import warn
 from ..rules import formulas
 from . import _variants as variants
 from ._dialect import GROUP, LIMITS, STATE_FORMAT, Dialect

@@ -14,13 +14,13 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from ..common.warn import warn
 from ..formats import Precision
-from ..optim.builtin import Number
+from ..optim.methods.builtin import Number
+from ..optim.methods.tensorwise import Trusting
 from ..optim.optimizer import Params
 from ..optim.rule_optimizer import Planned
 from ..optim.slots import Slots
-from ..optim.tensorwise import Trusting
-from ..optim.warn import warn
 from ..rules import formulas
 from . import _variants as variants
 from ._dialect import CLIP, GROUP, LEAVE_OUT, STATE_FORMAT, Dialect

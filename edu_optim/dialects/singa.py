@@ -13,10 +13,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..optim.builtin import Number
 from ..optim.groups import ParamGroup
+from ..optim.methods.builtin import Number
+from ..optim.methods.standard import check_nesterov
 from ..optim.optimizer import Params
-from ..optim.standard import check_nesterov
 from ..rules import formulas
 from ..schedules import Constant, ExponentialDecay
 from . import _variants as variants

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ..common.table import Fields
 from .format import Format
-from .table import Fields, Section, Table
 
 
 def unsigned(format: Format) -> np.dtype[Any]:
@@ -54,20 +54,3 @@ def fields(pattern: int, format: Format) -> Fields:
 
 def _infinity(format: Format) -> int:
     return sign_bit(format) - 2**format.mantissa_bits
-
-
-def summary(format: Format, values: list[float]) -> Table:
-    """A format's layout and range, and its spacing at each of `values`."""
-    overflow = "infinity" if format.infinities else "NaN"
-    rows = [
-        ("largest", repr(format.max)),
-        ("smallest normal", repr(format.smallest_normal)),
-        ("smallest subnormal", repr(format.smallest_subnormal)),
-        ("epsilon", repr(format.eps)),
-        ("overflow gives", "the largest" if format.saturate else overflow),
-    ]
-    for value in values:
-        gap = "out of range" if abs(value) > format.max else repr(float(format.spacing(value)))
-        rows.append((f"spacing at {value:g}", gap))
-    title = f"{format}: 1 sign, {format.exponent_bits} exponent and {format.mantissa_bits} mantissa"
-    return Table(f"{title} bits", [Section((), rows)])

@@ -11,6 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from ..common.table import Section, Table
+
 # (exponent bits, mantissa bits, has infinities) -> the NumPy type that holds exactly that format
 _NUMPY_TYPES = {
     (11, 52, True): "float64",
@@ -137,21 +139,32 @@ class Format:
 
     def describe(self, at: ArrayLike = 1.0) -> Any:
         """A table of the range, the epsilon and the spacing `at` some values, to print or show."""
-        from .bits import summary
-
-        return summary(self, np.asarray(at).astype(np.float64).ravel().tolist())
+        overflow = "infinity" if self.infinities else "NaN"
+        rows = [
+            ("largest", repr(self.max)),
+            ("smallest normal", repr(self.smallest_normal)),
+            ("smallest subnormal", repr(self.smallest_subnormal)),
+            ("epsilon", repr(self.eps)),
+            ("overflow gives", "the largest" if self.saturate else overflow),
+        ]
+        for value in np.asarray(at).astype(np.float64).ravel().tolist():
+            gap = "out of range" if abs(value) > self.max else repr(float(self.spacing(value)))
+            rows.append((f"spacing at {value:g}", gap))
+        layout = f"1 sign, {self.exponent_bits} exponent and {self.mantissa_bits} mantissa bits"
+        return Table(f"{self}: {layout}", [Section((), rows)])
 
     def _repr_html_(self) -> str:
         return self.describe()._repr_html_()
 
     @cached_property
-    def _wide(self) -> Format:
-        """The format that arithmetic on this one is done in."""
+    def wide(self) -> Format:
+        """The format that arithmetic on this one is done in: float64 for itself, else float32."""
         return float64 if self.exponent_bits == 11 else float32
 
     @cached_property
-    def _is_narrow(self) -> bool:
-        return self != self._wide
+    def is_narrow(self) -> bool:
+        """Whether storing a result rounds it. That is so for all but float32 and float64."""
+        return self != self.wide
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Format):

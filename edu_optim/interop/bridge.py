@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..autograd import Tensor
+from ..common.warn import warn
 from ..optim import Optimizer
 from ..optim.groups import LISTS
 from ..optim.parameters import label, ordered
-from ..optim.warn import warn
 from .state import State
 from .views import Twin, exported, imported
 

@@ -88,8 +88,7 @@ class Twin:
             self.ours._rebind(self._view, FORMAT_OF_DTYPE[self._view.dtype])
         was_written = has_moved or not self.is_seen()
         if was_written:
-            self.ours._mark_written()
-            self.ours._writes.overwrites += 1
+            self.ours._writes.mark()
             self.mark_seen()
         return was_written
 
@@ -104,7 +103,7 @@ class Twin:
         has_rows = grad.is_sparse and grad.sparse_dim() == 1
         values = grad._values() if has_rows else grad.to_dense()
         if scale is not None or values.dtype != self.theirs.dtype:
-            values = values.to(getattr(torch, ours.dtype._wide.name)) / (scale or 1)
+            values = values.to(getattr(torch, ours.dtype.wide.name)) / (scale or 1)
         array = as_numpy(values.contiguous())
         if has_rows:
             ours._grad = SparseGrad(as_numpy(grad._indices()[0]), array)

@@ -1,9 +1,9 @@
 """Rounding, and the executors that run a Program over arrays."""
 
 from .convert import narrow, real_array, reformat, round_to, rounded, sum_rows, widen
+from .cpu.threads import get_num_threads, set_num_threads
 from .dispatch import backend, run
 from .memory import filled
-from .threads import get_num_threads, set_num_threads
 from .work import Batch, Job, Rows, Storage
 
 __all__ = [

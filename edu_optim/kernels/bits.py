@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..common.table import Row, Section, Table
 from ..formats import FORMAT_OF_DTYPE, Format, FormatLike, Rounding, as_format
 from ..formats.bits import decode, encode, fields, sign_bit
-from ..formats.table import Row, Section, Table
 from .convert import real_array, round_to
 
 

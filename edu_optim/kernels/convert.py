@@ -20,11 +20,11 @@ from ..formats import (
     check_seed,
     draw_seed,
 )
+from .cpu.machine import native
+from .cpu.threads import get_num_threads
 from .cuda import arrays as gpu
 from .device import any_array, on_gpu, to_host
-from .machine import native
-from .rounding import stream_key
-from .threads import get_num_threads
+from .reference.rounding import stream_key
 
 
 def round_to(
@@ -72,9 +72,9 @@ def real_array(array: ArrayLike) -> np.ndarray:
 
 def widen(array: np.ndarray, format: Format) -> np.ndarray:
     """The stored values as float32 or float64. An array that is one already is not copied."""
-    if array.dtype == format._wide.storage:
+    if array.dtype == format.wide.storage:
         return array
-    return convert(array, format, format._wide)
+    return convert(array, format, format.wide)
 
 
 def narrow(
@@ -115,9 +115,9 @@ def sum_rows(
     outer, width = math.prod(before), math.prod(after)
     sums = np.empty((*before, len(ids), *after), values.dtype, like=values)
     wide = FORMAT_OF_DTYPE[values.dtype]
-    if format is not None and format._is_narrow and wide.bits == 64:
+    if format is not None and format.is_narrow and wide.bits == 64:
         raise TypeError(f"Sums are rounded to {format} from float32, not from float64.")
-    target = format if format is not None and format._is_narrow else wide
+    target = format if format is not None and format.is_narrow else wide
     slices, out = values.reshape(outer, len(indices), width), sums.reshape(outer, len(ids), width)
     if on_gpu(values):
         gpu.sum_rows(slices, order, starts, out, target, rounding, key)

@@ -11,12 +11,12 @@ from typing import Any, Literal, TypeAlias
 
 from ..formats import bfloat16, check_choice
 from ..rules import Program
-from . import numpy_executor
-from .bytecode import assemble
+from .cpu.bytecode import assemble
+from .cpu.machine import native
+from .cpu.threads import get_num_threads
 from .cuda import executor as cuda_executor
 from .device import on_gpu
-from .machine import native
-from .threads import get_num_threads
+from .reference import executor as numpy_executor
 from .work import Batch, Storage
 
 Backend: TypeAlias = Literal["numpy", "interpreter", "auto"]

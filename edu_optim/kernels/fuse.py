@@ -8,9 +8,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..rules import Program, Rule, formulas
+from ..rules import Program, Rule, formulas, tracer_of
 
-TARGET = Path(__file__).parent / "native" / "fused.pxi"
+TARGET = Path(__file__).parent / "cpu" / "native" / "fused.pxi"
 
 
 class Fused(NamedTuple):
@@ -43,8 +43,12 @@ FUSED = {
 
 def steady_program(fused: Fused) -> Program:
     """The Program that a rule settles into after its first steps."""
-    options = {**fused.rule._options, **fused.options}
-    return fused.rule._trace(options, 1000, dict.fromkeys(fused.rule._array_names)).program
+    options = {**tracer_of(fused.rule).options, **fused.options}
+    return (
+        tracer_of(fused.rule)
+        .trace(options, 1000, dict.fromkeys(tracer_of(fused.rule).array_names))
+        .program
+    )
 
 
 def source() -> str:

@@ -30,13 +30,13 @@ class Storage:
     @functools.lru_cache(maxsize=256)
     def of(format: Format, precision: Precision) -> Storage:
         """A parameter that is as wide as its arithmetic loses nothing, and is updated directly."""
-        state = as_format(precision.state_dtype or format._wide)
-        if state.bits > format._wide.bits:
+        state = as_format(precision.state_dtype or format.wide)
+        if state.bits > format.wide.bits:
             raise ValueError(
                 f"state_dtype={state} has no use for a {format} parameter, whose update is "
-                f"computed in {format._wide}. Leave state_dtype out, or make the parameter float64."
+                f"computed in {format.wide}. Leave state_dtype out, or make the parameter float64."
             )
-        is_narrow, narrow_state = format._is_narrow, state != format._wide
+        is_narrow, narrow_state = format.is_narrow, state != format.wide
         return _one_of_each(
             param=format,
             state=state,
@@ -50,7 +50,7 @@ class Storage:
 
     @property
     def wide(self) -> Format:
-        return self.param._wide
+        return self.param.wide
 
     @functools.cached_property
     def is_random(self) -> bool:

@@ -1,18 +1,18 @@
 """The lab: compare optimizers, see convergence and drift, and be told why a run stalls."""
 
 from . import problems
-from .comparison import Comparison, compare
-from .contender import Contender
-from .findings import Finding
-from .monitor import DriftMonitor
+from .comparing.comparison import Comparison, compare
+from .comparing.contender import Contender
+from .comparing.running import Run
+from .comparing.tuning import Sweep, sweep
+from .drift.findings import Finding
+from .drift.monitor import DriftMonitor
 from .plots.curves import plot_convergence, plot_drift, plot_layers, plot_schedule
 from .plots.formats import plot_histogram, plot_number_line
 from .plots.landscapes import animate_paths, plot_paths
 from .plots.sweeps import plot_heat_map, plot_sweep
 from .problem import Problem
-from .running import Run
 from .tables import Table
-from .tuning import Sweep, sweep
 
 __all__ = [
     "DriftMonitor",

@@ -103,11 +103,11 @@ class _Gradient:
     def store(self, values: np.ndarray) -> None:
         grad = self.owner.grad
         if isinstance(grad, SparseGrad):
-            merged = values.astype(self.owner.dtype._wide.storage)
+            merged = values.astype(self.owner.dtype.wide.storage)
             self.owner.grad = SparseGrad(self.indices, merged, grad.axis)
         else:
             grad._data[...] = narrow(any_array(values), grad.dtype)
-            grad._mark_written()
+            grad._writes.mark()
 
 
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[_Gradient]:

@@ -1,12 +1,12 @@
 """Optimizers, with PyTorch's names, arguments, defaults and state keys."""
 
-from .lbfgs import LBFGS
+from .methods.lbfgs import LBFGS
+from .methods.specialized import ASGD, Adadelta, Lion, NAdam, RAdam, Rprop, SparseAdam
+from .methods.standard import SGD, Adagrad, Adam, Adamax, AdamW, RMSprop
+from .methods.tensorwise import LAMB, Adafactor, Muon
 from .optimizer import Optimizer
 from .rule_optimizer import RuleOptimizer
 from .scaling import GradScaler
-from .specialized import ASGD, Adadelta, Lion, NAdam, RAdam, Rprop, SparseAdam
-from .standard import SGD, Adagrad, Adam, Adamax, AdamW, RMSprop
-from .tensorwise import LAMB, Adafactor, Muon
 
 __all__ = [
     "Optimizer",

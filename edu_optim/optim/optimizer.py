@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, TypeAlias
 
 from ..autograd import Tensor
+from ..common.limits import NON_NEGATIVE, Limit, optional
+from ..common.warn import warn
 from ..kernels.cuda import streams
 from . import saving
 from .groups import LISTS, ParamGroup, parts
-from .limits import NON_NEGATIVE, Limit, optional
 from .parameters import check_parameters, ordered
-from .warn import warn
 
 Params: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Mapping[str, Any]]
 Hook: TypeAlias = Callable[["Optimizer", tuple[Any, ...], dict[str, Any]], None]

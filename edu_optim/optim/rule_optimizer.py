@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn
 import numpy as np
 
 from .. import kernels
-from ..autograd import SparseGrad, Tensor, enable_grad
-from ..autograd.graph import clock
+from ..autograd import SparseGrad, Tensor, clock, enable_grad
+from ..common.warn import warn
 from ..formats import Precision, check_choice, draw_seed
 from ..kernels import Batch, Job, Storage
-from ..rules import Rule, Trace
+from ..rules import Rule, Trace, tracer_of
 from . import sparse as sparse_gradients
 from .groups import ParamGroup, parts
 from .optimizer import Optimizer, Params
@@ -23,11 +23,9 @@ from .slots import Slots
 from .sparse import Sparse
 from .state import State, assigned
 from .stepwise import round_scalars, warn_if_ruined
-from .warn import warn
 
 if TYPE_CHECKING:
-    from .explain import Explanation
-    from .source import Language
+    from .explain import Explanation, Language
 
 
 new_tuple = tuple.__new__  # makes a NamedTuple at a third of the cost of calling its class
@@ -109,7 +107,7 @@ class RuleOptimizer(Optimizer):
         >>> update.lines[-1].exact, update.after
         (0.9990234375, 1.0)
         """
-        from .explain import explain
+        from .explain.explanation import explain
 
         return explain(self, param, index)
 
@@ -129,7 +127,7 @@ class RuleOptimizer(Optimizer):
         return t1
         <BLANKLINE>
         """
-        from .source import source
+        from .explain.source import source
 
         return source(self, param, language)
 
@@ -172,7 +170,7 @@ class RuleOptimizer(Optimizer):
                     slots is None
                     or slots.data is not data
                     or slots.precision is not precision
-                    or slots.overwrites != param._writes.overwrites
+                    or slots.overwrites != 0
                 ):
                     has_moved |= slots is None or slots.data is not data
                     slots = self._current_slots(param, precision)
@@ -215,7 +213,9 @@ class RuleOptimizer(Optimizer):
 
     def _call_rule(self, options: Mapping[str, Any], slots: Slots) -> Planned:
         storage = slots.storage
-        trace = self.rule._trace(options, self._step_number(slots), slots.arrays | slots.numbers)
+        trace = tracer_of(self.rule).trace(
+            options, self._step_number(slots), slots.arrays | slots.numbers
+        )
         scalars = trace.scalars
         if storage.stepwise:
             scalars = round_scalars(scalars, storage)
@@ -227,7 +227,7 @@ class RuleOptimizer(Optimizer):
         self, slots: Slots, names: tuple[str, ...], options: Mapping[str, Any]
     ) -> Slots:
         """A copy of `slots` that has the named state arrays; new ones hold their start."""
-        starts = {name: self.rule._starts[name].resolve(options) or 0 for name in names}
+        starts = {name: tracer_of(self.rule).starts[name].resolve(options) or 0 for name in names}
         slots = slots.with_arrays(
             {
                 name: kernels.filled(slots.data, start, slots.storage.state)
@@ -268,7 +268,7 @@ class RuleOptimizer(Optimizer):
 
     def _known_options(self) -> dict[str, Any]:
         """The options that a group can set, with their defaults."""
-        return self.rule._options
+        return tracer_of(self.rule).options
 
     def _defaults(self, given: dict[str, Any]) -> dict[str, Any]:
         """The options of a group that sets none, from the keyword arguments."""
@@ -279,7 +279,7 @@ class RuleOptimizer(Optimizer):
 
     def _rule_options(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """The rule's keyword arguments, from a group's options."""
-        return {key: values[key] for key in self.rule._options}
+        return {key: values[key] for key in tracer_of(self.rule).options}
 
     def _step_number(self, slots: Slots) -> int:
         """What the rule gets as `step`."""
@@ -287,7 +287,7 @@ class RuleOptimizer(Optimizer):
 
     def _state_shapes(self, param: Tensor) -> dict[str, tuple[int, ...] | None]:
         """All the state that `param` may have, by the rule's names. None marks a number."""
-        starts = self.rule._starts
+        starts = tracer_of(self.rule).starts
         return {name: None if start.scalar else param.shape for name, start in starts.items()}
 
     # What Optimizer leaves open
@@ -300,7 +300,7 @@ class RuleOptimizer(Optimizer):
         return State(self)
 
     def _is_schedule(self, key: str, value: Any) -> bool:
-        default = self.rule._options.get(key)
+        default = tracer_of(self.rule).options.get(key)
         takes_function = callable(default) and default is not inspect.Parameter.empty
         if value is inspect.Parameter.empty:
             raise TypeError(f"{self._kind()} needs a value for its option {key!r}.")
@@ -369,7 +369,7 @@ class RuleOptimizer(Optimizer):
 
 def _idle_setting(precision: Precision, storages: list[Storage]) -> str | None:
     """The name of a setting that makes no difference to any of `storages`."""
-    if any(storage.param._is_narrow for storage in storages):
+    if any(storage.param.is_narrow for storage in storages):
         return None
     narrow_state = any(storage.state != storage.wide for storage in storages)
     settings = {

@@ -7,10 +7,10 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from ..common.warn import warn
 from ..formats import Format, Precision
 from .groups import LISTS, ParamGroup, parts, plain
 from .parameters import label
-from .warn import warn
 
 if TYPE_CHECKING:
     from .optimizer import Optimizer

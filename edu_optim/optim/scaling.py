@@ -11,9 +11,9 @@ import numpy as np
 
 from ..autograd import SparseGrad, Tensor
 from ..autograd.tensor import wrap
+from ..common.warn import warn
 from .optimizer import Optimizer
 from .parameters import label
-from .warn import warn
 
 MAX_SCALE = 2.0**64  # leaves half of float32's range to the gradients
 
@@ -120,7 +120,7 @@ class GradScaler:
         for position, param in enumerate(optimizer._parameters()):
             if (grad := param._grad) is None:
                 continue
-            scaled, wide = grad._wide(), param.dtype._wide
+            scaled, wide = grad._wide(), param.dtype.wide
             values = np.asarray(
                 scaled.astype(wide.storage, copy=False) / self.get_scale(), like=scaled
             )

@@ -11,7 +11,7 @@ from ..autograd import Tensor
 from ..formats import Precision, float32
 from ..kernels import Storage, filled, narrow, reformat, widen
 from ..kernels.device import device_of, to_device, to_host
-from ..kernels.numpy_executor import full_value, is_stale
+from ..kernels.reference.executor import full_value, is_stale
 
 EXTRA_NAMES = {"direct": None, "master": "master", "kahan": "remainder"}
 
@@ -39,7 +39,7 @@ class Slots:
     @staticmethod
     def empty(param: Tensor, precision: Precision) -> Slots:
         storage = Storage.of(param.dtype, precision)
-        return Slots(param._data, param._writes.overwrites, precision, storage)
+        return Slots(param._data, 0, precision, storage)
 
     def with_arrays(self, arrays: dict[str, Any]) -> Slots:
         return replace(self, arrays=self.arrays | arrays, names=None, operands=(), layout=())

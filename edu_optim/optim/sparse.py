@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 from ..autograd import SparseGrad, Tensor
 from ..kernels import Batch, Rows, narrow, sum_rows
-from ..kernels.rounding import stream_key
+from ..kernels.reference.rounding import stream_key
 from ..kernels.work import MERGE_STREAM
 from ..rules import ignores_zero_gradient
 

@@ -116,7 +116,7 @@ class ParameterState(MutableMapping[str, Any]):
         if "master" in values:
             rounding = slots.storage.rounding.replace("stochastic", "nearest")
             param._data[...] = narrow(slots.extra, param.dtype, rounding)  # type: ignore[arg-type]
-            param._mark_written()
+            param._writes.mark()
         self._optimizer._slots[param] = slots
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ..common.warn import warn
 from ..kernels import Storage, rounded
 from .groups import parts
-from .warn import warn
 
 EFFECTS = {0.0: "its term vanishes (as an eps, it lets 0 / 0 give NaN)", 1.0: "nothing decays"}
 

@@ -1,9 +1,10 @@
 """Update formulas, and the tracer that turns one into a Program."""
 
 from .program import OPERATIONS, Line, Program
-from .rule import Array, Rule, Start, rule
+from .rule import Array, Rule, rule, tracer_of
 from .symbol import TraceError, is_scalar
 from .trace import Trace
+from .tracer import Start, Tracer
 from .zero import ignores_zero_gradient
 
 __all__ = [
@@ -14,8 +15,10 @@ __all__ = [
     "Rule",
     "Start",
     "Trace",
+    "Tracer",
     "TraceError",
     "ignores_zero_gradient",
     "is_scalar",
     "rule",
+    "tracer_of",
 ]

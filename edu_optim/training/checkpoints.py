@@ -9,15 +9,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..autograd import SparseParameter, Tensor
+from ..common.interrupts import uninterrupted
+from ..common.warn import warn
 from ..formats import generator
 from ..nn import Module
 from ..nn.module import UnmatchedKeys
 from ..optim import GradScaler, Optimizer, saving
 from ..optim.parameters import ordered
-from ..optim.warn import warn
 from . import encoding, files
 from .files import PathLike
-from .interrupts import uninterrupted
 
 Model: TypeAlias = Module | Tensor | Mapping[str, Tensor] | Iterable[Any]
 

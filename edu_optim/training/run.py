@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from ..common.interrupts import Interrupts, counted_interrupts
+from ..common.warn import warn
 from ..formats import Format, check_seed
 from ..nn import Module
-from ..optim.warn import warn
 from . import checkpoints, encoding, files
 from .batches import Batch, Batches, Stream
 from .diagnosis import broken_parameter, likely_cause
 from .history import History, Log, Stop
-from .interrupts import Interrupts, counted_interrupts
 from .learner import Learner, NotFinite
 from .progress import progress_bar
 

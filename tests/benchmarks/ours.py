@@ -171,4 +171,4 @@ def extra_memory(size):
 
 
 def describe():
-    return f"{eo.kernels.machine.instruction_set} kernels, NumPy {np.__version__}"
+    return f"{eo.kernels.cpu.machine.instruction_set} kernels, NumPy {np.__version__}"

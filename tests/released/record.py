@@ -1,7 +1,7 @@
 """What a release promises: its public signatures, and the bits of some runs.
 
-`PYTHONPATH=tests python tests/released/record.py` adds what is new to the two JSON files. It never
-changes an entry that is there.
+`PYTHONPATH=tests/support python tests/released/record.py` adds what is new to the two JSON files.
+It never changes an entry that is there.
 """
 
 import hashlib
@@ -15,7 +15,7 @@ import optimizer_cases
 from public import PUBLIC
 
 import edu_optim as eo
-from edu_optim.optim.explain import Explanation
+from edu_optim.optim.explain.explanation import Explanation
 from edu_optim.rules import Rule
 
 FOLDER = Path(__file__).parent

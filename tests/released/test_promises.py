@@ -8,7 +8,7 @@ from released import record
 
 def parsed(signature):
     """(the positional names, {name: its default as text or None}, whether it takes * and **)."""
-    found = ast.parse(f"def f{signature}: ...").body[0].args
+    found = ast.parse(f"def f{signature}: ...".replace("<factory>", "factory")).body[0].args
     names = [item.arg for item in found.posonlyargs + found.args]
     defaults = [None] * (len(names) - len(found.defaults)) + found.defaults + found.kw_defaults
     every = names + [item.arg for item in found.kwonlyargs]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...formats import Format
-from ..rounding import stream_key
+from ..reference.rounding import stream_key
 from ..work import Batch, Job
 from .compiler import kernel
 from .printer import CHUNK, THREADS, WORD, Layout, Variant, update_source

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..comparison import Comparison
-from ..monitor import DriftMonitor
+from ..comparing.comparison import Comparison
+from ..comparing.running import Run
+from ..drift.monitor import DriftMonitor
 from ..reading import check_count
-from ..running import Run
 from .style import axes, legend, styles, text
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from ... import nn
 from ...autograd import Tensor
 from ...formats import Format, FormatLike, as_format
 from ...kernels import round_to
-from ..monitor import DriftMonitor
+from ..drift.monitor import DriftMonitor
 from ..reading import read, values_of
 from .style import COLOURS, GREY, axes, legend, styles
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from ..comparison import Comparison
+from ..comparing.comparison import Comparison
+from ..comparing.running import isolated
 from ..problem import heights
 from ..reading import check_count
-from ..running import isolated
 from .style import axes, legend, styles
 
 if TYPE_CHECKING:

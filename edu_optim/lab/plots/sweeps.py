@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..tuning import Sweep
+from ..comparing.tuning import Sweep
 from .curves import LABELS
 from .style import axes, legend, styles, text
 

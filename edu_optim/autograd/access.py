@@ -1,0 +1,54 @@
+"""A tensor's insides, for the layers above. On Tensor itself these names would be public."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from .sparse import SparseGrad
+from .tensor import Tensor
+from .writes import Writes
+
+# A step reads these for every parameter, so they are no Python calls.
+array_of: Callable[[Tensor], Any] = attrgetter("_data")  # as stored, on the tensor's device
+gradient_of: Callable[[Tensor], Any] = attrgetter("_grad")
+writes_of: Callable[[Tensor], Writes] = attrgetter("_writes")
+
+
+def wide_array(x: Tensor | SparseGrad) -> np.ndarray:
+    """The numbers in the dtype that they are computed in. It may be `x`'s own memory."""
+    return x._wide()
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x` in the format that it is computed in, inside the graph."""
+    return x._widened()
+
+
+def set_gradient(x: Tensor, grad: Tensor | SparseGrad | None) -> None:
+    """Assign `x.grad`, with no check and no copy."""
+    x._grad = grad
+
+
+def rebind(x: Tensor, array: Any, dtype: Any) -> None:
+    """Give `x` other memory. Its gradient follows to the new format and device."""
+    x._rebind(array, dtype)
+
+
+def positions_of(x: Tensor, grad: SparseGrad) -> np.ndarray:
+    """Where the slices of `grad` belong in `x`'s array, once they are checked."""
+    return x._positions(grad)
+
+
+def leaves_of(result: Tensor) -> list[Tensor]:
+    """The tensors that `result.backward()` gives a gradient, in an order that the graph fixes."""
+    found, seen = [result], {result}
+    for tensor in found:
+        for operand in tensor._node.operands if tensor._node else ():
+            if isinstance(operand, Tensor) and operand.requires_grad and operand not in seen:
+                seen.add(operand)
+                found.append(operand)
+    return [tensor for tensor in found if tensor.is_leaf]

@@ -1,0 +1,53 @@
+"""The record of writes to one block of memory, shared by all tensors that view it."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from typing import Any
+
+clock = itertools.count(1)  # ticks at every recorded operation and every in-place write
+
+
+class Writes:
+    """The `time` of the last write tells backward whether the values that it saved are gone."""
+
+    __slots__ = ("time", "watch")
+
+    def __init__(self) -> None:
+        self.time = 0
+        self.watch: weakref.ref[Watch] | None = None
+
+    def write(self, array: Any, index: Any, values: Any) -> None:
+        """`array[index] = values`, on the record."""
+        watch = self.watch and self.watch()
+        if watch and watch.before is None:
+            watch.before = watch.array.copy()
+        array[index] = values
+        self.mark()
+
+    def mark(self) -> None:
+        self.time = next(clock)
+
+    @property
+    def is_guarded(self) -> bool:
+        """Whether the memory may be written only through its tensors."""
+        watch = self.watch and self.watch()
+        return watch is not None and watch.guards
+
+    def __reduce__(self) -> Any:  # another process has another clock
+        return Writes, ()
+
+
+class Watch:
+    """Keeps in `before` what an array held, from just before the first write to it.
+
+    With it an optimizer can tell which weights someone else has changed since its last step.
+    """
+
+    __slots__ = ("__weakref__", "array", "before", "guards")
+
+    def __init__(self, array: Any, writes: Writes, guards: bool = False) -> None:
+        self.array, self.guards = array, guards
+        self.before: Any = None
+        writes.watch = weakref.ref(self)

@@ -1,0 +1,1 @@
+"""The CPU executor: a Cython driver, an interpreter, and loops compiled from C."""

@@ -1,0 +1,1 @@
+"""The plain NumPy statement of rounding and of an update. It defines the bits."""

@@ -1,0 +1,134 @@
+"""The NumPy executor: the plain statement of what a step does to each element.
+
+Every other executor must give these bits.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...formats import Format, Rounding
+from ...rules import OPERATIONS
+from ..work import FIRST_LINE_STREAM, PARAM_STREAM, REMAINDER_STREAM, Batch, Job, Storage
+from .rounding import random_bits, round_values, stream_key
+
+BLOCK = 1 << 12  # elements at a time, so that the temporaries stay small
+
+
+class Outcome(NamedTuple):
+    """All that happens to some elements in one step, as wide arrays."""
+
+    values: list[np.ndarray]  # every value of the Program, by number
+    param: np.ndarray  # this and the rest are rounded, ready to be stored
+    state: list[np.ndarray]
+    extra: np.ndarray | None
+
+
+def run(batches: Sequence[Batch]) -> None:
+    for job in (job for batch in batches for job in batch.jobs):
+        if not job.param.flags.writeable:
+            raise ValueError(f"An array of shape {job.param.shape} is read-only.")
+    for batch in batches:
+        for job in batch.jobs:
+            lazy = job.rows is not None and job.rows.lazy
+            count = job.grad.size if lazy else job.param.size
+            for start in range(0, count, BLOCK):
+                index = np.arange(start, min(start + BLOCK, count))
+                if lazy:
+                    index = _listed_elements(job, index)
+                outcome = evaluate(batch, job, index)
+                new = [outcome.param, *outcome.state, outcome.extra]
+                for array, values in zip([job.param, *job.state, job.extra], new, strict=True):
+                    if values is not None:
+                        with np.errstate(invalid="ignore"):
+                            array.reshape(-1)[index] = values  # exact: they are rounded already
+
+
+@np.errstate(all="ignore")
+def evaluate(batch: Batch, job: Job, index: np.ndarray) -> Outcome:
+    """Work out the update of the elements at the flat positions `index`. Nothing is written."""
+    program, storage = batch.program, batch.storage
+    wide = storage.wide.storage
+
+    def load(array: np.ndarray) -> np.ndarray:
+        return array.reshape(-1)[index].astype(wide)
+
+    def to(format: Format, rounding: Rounding, stream: int, values: np.ndarray) -> np.ndarray:
+        if format == storage.wide:
+            return values
+        key = stream_key(batch.seed, job.position, batch.step, stream)
+        return round_values(values, format, rounding, random_bits(key, index))
+
+    param = load(job.param)
+    if job.extra is not None:
+        param = full_value(storage, param, load(job.extra))
+    grad = load(job.grad) if job.rows is None else _sparse_gradient(job, index)
+    scalars = [np.full(index.shape, float(scalar)).astype(wide) for scalar in batch.scalars]
+    values = [param, grad, *map(load, job.state), *scalars]
+
+    for stream, (name, arguments) in enumerate(program.lines, start=FIRST_LINE_STREAM):
+        value = OPERATIONS[name].evaluate(*(values[n] for n in arguments)).astype(wide, copy=False)
+        if storage.stepwise:
+            value = to(storage.param, storage.rounding, stream, value)
+        values.append(value)
+
+    new, *new_state = (values[n] for n in program.results)
+    stored = to(storage.param, storage.rounding, PARAM_STREAM, new)
+    extra = None
+    if storage.update == "master":
+        extra = new
+    elif storage.update == "kahan":
+        extra = to(storage.param, storage.rounding, REMAINDER_STREAM, new - stored)
+    new_state = [
+        to(storage.state, storage.state_rounding, stream, state)
+        for stream, state in zip(program.written[1:], new_state, strict=True)
+    ]
+    return Outcome(values, stored, new_state, extra)
+
+
+@np.errstate(all="ignore")
+def full_value(storage: Storage, param: np.ndarray, extra: np.ndarray) -> np.ndarray:
+    """The float32 value that a parameter and its master copy or remainder stand for."""
+    value = extra if storage.update == "master" else param + extra
+    return np.where(is_stale(storage, param, extra), param, value)
+
+
+@np.errstate(all="ignore")
+def is_stale(storage: Storage, param: np.ndarray, extra: np.ndarray) -> np.ndarray:
+    """Where the two are further apart than rounding could have put them.
+
+    Then someone has written to the parameter's memory since the last step, and that write wins.
+    """
+    format = storage.param
+    param = np.clip(param, -format.max, format.max)
+    gap = np.clip(extra, -format.max, format.max) - param if storage.update == "master" else extra
+    binade = format.spacing(param) / format.eps
+    return ~(np.abs(gap) * np.float32(storage.gaps_per_binade) <= binade)
+
+
+def _listed_elements(job: Job, offsets: np.ndarray) -> np.ndarray:
+    """The flat positions in the parameter of these elements of a sparse gradient."""
+    assert job.rows is not None
+    ids, height, width, _ = job.rows
+    outer, row, column = np.unravel_index(offsets, _shape(job.grad.size, len(ids), width))
+    return (outer * height + ids[row]) * width + column
+
+
+def _sparse_gradient(job: Job, index: np.ndarray) -> np.ndarray:
+    """The gradient at flat positions of the parameter: zero outside the listed slices."""
+    assert job.rows is not None
+    ids, height, width, _ = job.rows
+    if not len(ids):
+        return np.zeros(index.shape, job.grad.dtype)
+    outer, row, column = np.unravel_index(index, _shape(job.param.size, height, width))
+    nearest = np.minimum(np.searchsorted(ids, row), len(ids) - 1)
+    slices = job.grad.reshape(-1, len(ids), width)
+    return np.where(ids[nearest] == row, slices[outer, nearest, column], 0)
+
+
+def _shape(size: int, *inner: int) -> tuple[int, ...]:
+    return (size // math.prod(inner), *inner)

@@ -1,0 +1,213 @@
+"""One training run: a pure function of a problem, a contender and a seed."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import random
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from ... import nn, optim
+from ...autograd import Tensor, autocast, enable_grad, no_grad
+from ...formats import Precision, float64, manual_seed
+from ..chance import drawing_from
+from ..drift.copy_follower import widen_state
+from ..drift.findings import Finding
+from ..drift.monitor import DriftMonitor
+from ..problem import Problem
+from ..reading import choose, format_of, read
+from .contender import Contender
+
+PATH_ELEMENTS = 1024  # of each parameter, at most
+BLOW_UP = 1000  # times the first loss
+
+# A run seeds the global generators, so two threads cannot be in one at the same time.
+_one_at_a_time = threading.RLock()
+
+
+@dataclass(repr=False)
+class Run:
+    """What one contender did from one seed.
+
+    Attributes:
+        seed: It chose the start and the batches.
+        status: "ok", "failed" by an exception, or "diverged": a number stopped being finite, or the
+            loss ended above 1000 and above 1000 times its start.
+        history: Columns of equal length: "step", "loss" and the problem's others. A measured run
+            also has "drift" from its twin and "undelivered". A number that is not finite
+            ends the run, on a row with an infinite loss.
+        path: The weights at those steps, one row each: up to 1024 elements of each parameter.
+        parameters: In a measured run, its `DriftMonitor.parameters`.
+        findings: In a measured run, its `DriftMonitor.findings`.
+        bytes: For each element, in the weights and the optimizer's state together.
+        error: Why it failed.
+    """
+
+    seed: int
+    status: Literal["ok", "diverged", "failed"] = "ok"
+    history: dict[str, np.ndarray] = field(default_factory=dict)
+    path: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
+    parameters: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+    bytes: float = math.nan
+    error: str | None = None
+    _weights: np.ndarray = field(default_factory=lambda: np.zeros(0))  # of a column of `path`
+
+    def __repr__(self) -> str:
+        return f"Run(seed={self.seed}, status={self.status!r}, columns={list(self.history)})"
+
+
+class Task(NamedTuple):
+    problem: Problem
+    contender: Contender
+    seed: int
+    steps: int
+    every: int
+    role: Literal["plain", "measured", "twin"]
+
+
+def failed(task: Task, error: BaseException) -> Run:
+    return Run(task.seed, "failed", error=f"{type(error).__name__}: {error}")
+
+
+@contextmanager
+def isolated() -> Iterator[None]:
+    """For code that seeds the global generators, and whose overflows are results."""
+    with _one_at_a_time, drawing_from(), np.errstate(all="ignore"), enable_grad():
+        yield
+
+
+def _seed(seed: int, purpose: int) -> None:
+    """Each purpose starts afresh, so that what one contender draws shifts nothing else."""
+    number = int(np.random.SeedSequence([seed, purpose]).generate_state(1)[0])
+    manual_seed(number)
+    np.random.seed(number)  # noqa: NPY002
+    random.seed(number)
+
+
+def set_up(task: Task) -> tuple[nn.Module, optim.Optimizer, optim.GradScaler | None]:
+    _seed(task.seed, 0)
+    model = task.problem.model()
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"A problem's model must be an nn.Module, not {type(model).__name__}.")
+    start = model.state_dict()
+    model.to(task.contender.dtype)
+    optimizer = task.contender._build(list(model.parameters()))
+    if task.role == "twin":  # built like the contender, so that any function can make it
+        model.to(float64).load_state_dict(start)
+        widen_state(optimizer)
+        for group in optimizer.param_groups:
+            if isinstance(group.get("precision"), Precision):
+                group["precision"] = Precision()
+    scale = None if task.role == "twin" else task.contender.loss_scale
+    return model.train(), optimizer, None if scale is None else optim.GradScaler(init_scale=scale)
+
+
+def run(task: Task, advance: Callable[[int], object] = int) -> Run:
+    """Train, and call `advance` with the number of steps done since its last call."""
+    try:
+        with isolated():
+            return _train(task, advance)
+    except Exception as error:
+        return failed(task, error)
+
+
+def _train(task: Task, advance: Callable[[int], object]) -> Run:
+    problem, result = task.problem, Run(task.seed)
+    _seed(task.seed, 0)
+    judge = problem.model().to(float64).eval()
+    model, optimizer, scaler = set_up(task)
+    samples = {param: choose(param.numel(), PATH_ELEMENTS) for param in model.parameters()}
+    monitor = DriftMonitor(optimizer, every=task.every) if task.role == "measured" else None
+    take_step = _stepper(task, model, optimizer, scaler)
+    batches = iter(problem.batches(np.random.default_rng([task.seed, 1])))
+    rows: list[dict[str, float]] = []
+    path = []
+
+    def record(step: int, is_finite: bool) -> bool:
+        row: dict[str, float] = {"step": step}
+        path.append(np.concatenate([read(param, index) for param, index in samples.items()]))
+        if task.role != "twin":
+            judge.load_state_dict(model.state_dict())
+            with no_grad():
+                row |= problem.measure(judge)
+        if monitor is not None:
+            monitor._inspect()
+            row["undelivered"] = monitor._totals[-1][2] if monitor._totals else 0.0
+        if not (is_finite and math.isfinite(row.get("loss", 0)) and np.isfinite(path[-1]).all()):
+            row = dict.fromkeys(row, math.nan) | {"step": step, "loss": math.inf}
+            result.status = "diverged"
+        advance(step - int(rows[-1]["step"]) if rows else 0)
+        rows.append(row)
+        return result.status == "ok"
+
+    _seed(task.seed, 2)
+    with monitor or nullcontext():
+        for step in range(task.steps + 1):
+            is_finite = step == 0 or take_step(next(batches))
+            is_due = step % task.every == 0 or step == task.steps or not is_finite
+            if is_due and not record(step, is_finite):
+                break
+
+    if rows[-1].get("loss", 0) > BLOW_UP * max(abs(rows[0].get("loss", 0)), 1):
+        result.status = "diverged"
+    result.history = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+    result.path, result.bytes = np.array(path), _bytes_per_element(optimizer)
+    counts = [(p.numel(), p.numel() if at is None else at.size) for p, at in samples.items()]
+    result._weights = np.concatenate([np.full(n, size / max(n, 1)) for size, n in counts])
+    if monitor is not None:
+        result.parameters, result.findings = monitor.parameters, monitor.findings
+    return result
+
+
+def _stepper(
+    task: Task, model: nn.Module, optimizer: optim.Optimizer, scaler: optim.GradScaler | None
+) -> Callable[[Any], bool]:
+    """The function that takes one step on a batch, and says whether the loss was finite."""
+    problem, products = task.problem, None if task.role == "twin" else task.contender.autocast
+    closure = inspect.signature(optimizer.step).parameters.get("closure")
+    needs_closure = isinstance(optimizer, optim.LBFGS) or (
+        closure is not None and closure.default is closure.empty
+    )
+    if needs_closure and scaler is not None:
+        raise ValueError("loss_scale cannot be used with an optimizer that needs a closure.")
+
+    def take_step(batch: Any) -> bool:
+        def evaluate() -> Tensor:
+            optimizer.zero_grad()
+            with nullcontext() if products is None else autocast(products):
+                loss = problem.loss(model, batch)
+            (loss if scaler is None else scaler.scale(loss)).backward()
+            return loss
+
+        if needs_closure:
+            loss = optimizer.step(evaluate)
+        elif scaler is not None:
+            loss = evaluate()
+            scaler.step(optimizer)
+            scaler.update()
+        else:
+            loss = evaluate()
+            optimizer.step()
+        problem.constrain(model)
+        return loss is None or math.isfinite(loss)
+
+    return take_step
+
+
+def _bytes_per_element(optimizer: optim.Optimizer) -> float:
+    def size(value: Any) -> int:
+        if isinstance(value, list | tuple):
+            return sum(map(size, value))
+        format = format_of(value)
+        return 0 if format is None else math.prod(value.shape) * format.storage.itemsize
+
+    params = optimizer._parameters()
+    states = [list(optimizer.state[p].values()) for p in params if p in optimizer.state]
+    return size([params, states]) / max(sum(param.numel() for param in params), 1)

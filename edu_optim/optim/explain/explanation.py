@@ -1,0 +1,107 @@
+"""`optimizer.explain`: the coming update of one element, with every rounding in it."""
+
+from __future__ import annotations
+
+import math
+import operator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ...autograd import Tensor
+from ...common.table import Section, Table
+from ...formats.bits import fields
+from ...kernels.bits import to_bits
+from ..methods.lbfgs import LBFGS
+from ..parameters import label
+from ..rule_optimizer import RuleOptimizer
+from .exact import Line, shown
+from .rehearsal import Rehearsal
+
+COLUMNS = ("exact", "rounded", "to", "error (ulp)")
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """What `explain` returns. Print it, or show it in a notebook.
+
+    Attributes:
+        before: The element as it is stored now.
+        after: What `step()` will store.
+        bits: The bit pattern of `after`.
+        state: What `step()` will store in the rule's state arrays, and any master or remainder.
+        lines: The table's rows, each with `name`, `expression`, `exact`, `rounded`, `format`
+            and `error`, which is in ulp of that format.
+    """
+
+    before: float
+    after: float
+    bits: int
+    state: dict[str, float]
+    lines: tuple[Line, ...]
+    _table: Table = field(compare=False)
+
+    def __repr__(self) -> str:
+        return repr(self._table)
+
+    def _repr_html_(self) -> str:
+        return self._table._repr_html_()
+
+
+def explain(optimizer: RuleOptimizer, param: Tensor, index: Any) -> Explanation:
+    if isinstance(optimizer, LBFGS):
+        raise TypeError(
+            "LBFGS has no one update to explain: a step makes several moves, and each depends on "
+            "what the closure returns after the one before."
+        )
+    name = label(param, optimizer._find(param)[0])
+    place = _place(index, param.shape, name)
+    if param._grad is None:
+        raise ValueError(f"The {name} has no gradient, so step() would skip it. Call backward().")
+    flat = int(np.ravel_multi_index(place, param.shape)) if place else 0
+    update = Rehearsal(optimizer, param, flat)
+
+    sections = {"reads": update.inputs()}
+    if update.is_skipped:
+        after, state = update.before, update.state_before
+    else:
+        sections |= {"scalars": update.scalars(), "computes": update.operations()}
+        sections["stores"] = stores = update.stores()
+        after, state = stores[-1].rounded, {row.name: row.rounded for row in stores[:-1]}
+
+    format = update.storage.param
+    old, new = to_bits([update.before, after], format).tolist()
+    rows = [
+        Section((heading, *COLUMNS), [row.cells() for row in lines])
+        for heading, lines in sections.items()
+        if lines
+    ]
+    change = [
+        (when, shown(value, format), fields(pattern, format))
+        for when, value, pattern in (("before", update.before, old), ("after", after, new))
+    ]
+    title = (
+        f"{optimizer._kind()}, step {update.batch.step} of {name}, element {list(place)}: "
+        f"{format}, {update.slots.precision}"
+    )
+    table = Table(
+        title, [*rows, Section((str(format), "value", "bits"), change)], update.notes(after)
+    )
+    lines = tuple(row for lines in sections.values() for row in lines)
+    return Explanation(update.before, after, new, state, lines, table)
+
+
+def _place(index: Any, shape: tuple[int, ...], name: str) -> tuple[int, ...]:
+    """The element's position along each axis. One number counts through the flattened array."""
+    try:
+        is_flat = not isinstance(index, tuple | list)
+        numbers = [operator.index(n) for n in ([index] if is_flat else index)]
+    except TypeError:
+        raise TypeError(f"index={index!r} must be a whole number, or one for each axis.") from None
+    sizes = [math.prod(shape)] if is_flat else shape
+    pairs = list(zip(numbers, sizes, strict=False))
+    if len(numbers) != len(sizes) or not all(-size <= n < size for n, size in pairs):
+        raise IndexError(f"index={index!r} is not one element of the {name}, of shape {shape}.")
+    place = tuple(n % size for n, size in pairs)
+    return tuple(map(int, np.unravel_index(place[0], shape))) if is_flat else place

@@ -1,0 +1,1 @@
+"""The built-in optimizers, by family. Their formulas are in rules/formulas/."""

@@ -1,0 +1,1 @@
+"""A rule for people to read: as LaTeX, and as plain text."""

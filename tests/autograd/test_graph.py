@@ -1,0 +1,238 @@
+"""The graph: accumulation, ownership of gradients, in-place writes, and users' operations."""
+
+import threading
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
+
+import edu_optim as eo
+from edu_optim import nn
+from edu_optim.nn import functional as F
+
+
+def test_shared_results_and_repeated_indices_accumulate():
+    a = eo.Parameter(1.0)
+    b = a + a
+    (b + b).backward()
+    x = eo.Parameter([5.0, 6.0])
+    x[[0, 0, 1]].sum().backward()
+    assert (a.grad.item(), x.grad.tolist()) == (4, [2, 1])
+
+
+def test_long_chain_goes_backward_and_is_dropped():
+    x = y = eo.Parameter(0.0)
+    for _ in range(100_000):
+        y = y + 1
+    y.backward(retain_graph=True)
+    del y
+    assert x.grad.item() == 1
+
+
+def test_equal_leaves_stay_apart_and_a_bias_keeps_its_shape():
+    a, b = eo.Parameter(3.0), eo.Parameter(3.0)
+    (a + b).backward()
+    bias = eo.Parameter(np.zeros((1, 3)))
+    (eo.ones(2, 3) + bias).sum().backward()
+    assert (a.grad.item(), b.grad.item(), bias.grad.tolist()) == (1, 1, [[2, 2, 2]])
+
+
+@given(hnp.mutually_broadcastable_shapes(num_shapes=2, min_side=0, max_side=3))
+def test_broadcast_gradient_counts_the_copies(shapes):
+    leaves = [eo.Parameter(np.zeros(shape)) for shape in shapes.input_shapes]
+    (leaves[0] + leaves[1]).sum().backward()
+    for leaf in leaves:
+        copies = np.prod(shapes.result_shape) / max(leaf.numel(), 1)
+        np.testing.assert_array_equal(leaf.grad.numpy(), np.full(leaf.shape, copies), strict=True)
+
+
+@given(st.data())
+def test_index_gradient_matches_add_at(data):
+    shape = data.draw(hnp.array_shapes(max_dims=3, max_side=4))
+    basic = hnp.basic_indices(shape, allow_newaxis=True)
+    index = data.draw(basic | hnp.integer_array_indices(shape) | hnp.arrays(bool, shape))
+    x, expected = eo.Parameter(np.zeros(shape)), np.zeros(shape)
+    weights = np.arange(1.0, expected[index].size + 1).reshape(expected[index].shape)
+    x[index].backward(weights)
+    np.add.at(expected, index, weights)
+    np.testing.assert_array_equal(x.grad.numpy(), expected)
+
+
+def test_each_gradient_owns_its_memory():
+    a, b = eo.Parameter([0.0, 0.0]), eo.Parameter([0.0, 0.0])
+    ((a + b) * [3, 4]).sum().backward()
+    nn.utils.clip_grad_norm_(a, 1)
+    assert b.grad.tolist() == [3, 4]
+
+    seed, c = np.ones(2, np.float32), eo.Parameter([0.0, 0.0])
+    (c + 0).backward(seed)
+    assert not np.shares_memory(c.grad.numpy(), seed)
+
+
+def test_slopes_at_corners():
+    def slope(function, values):
+        x = eo.Parameter(values)
+        function(x).backward()
+        return x.grad.tolist()
+
+    assert slope(lambda x: x**0, 0.0) == 0
+    assert slope(lambda x: 0**x, 2.0) == 0
+    assert slope(lambda x: x.norm(), [0.0, 0.0]) == [0, 0]
+    assert slope(lambda x: x.norm(np.inf), [2.0, -2.0, 1.0]) == [0.5, -0.5, 0]
+    assert slope(lambda x: x.std(), [1.0, 1.0]) == [0, 0]
+    assert slope(lambda x: x.max(), [1.0, 1.0]) == [0.5, 0.5]
+    assert slope(lambda x: x.maximum(1), 1.0) == 0.5
+    assert slope(lambda x: x.relu().sqrt(), -1.0) == 0
+    assert slope(lambda x: x.sigmoid(), -1000.0) == 0
+
+
+@pytest.mark.parametrize("shape", [(3,), (1, 3)])
+def test_cross_entropy_of_extreme_scores(shape):
+    scores = eo.Parameter([1000.0, 0.0, -np.inf])
+    loss = F.cross_entropy(scores.view(shape), np.ones(shape[:-1], int))
+    loss.backward()
+    assert (loss.item(), scores.grad.tolist()) == (1000, [1, -1, 0])
+
+
+WRITES = {
+    "copy_": (lambda p: p.copy_([3.0, 4.0]), [3, 4], 1),
+    "zero_ through data": (lambda p: p.data.zero_(), [0, 0], 1),
+    "fill_ through a view": (lambda p: p.view(1, 2).fill_(7), [7, 7], 1),
+    "init": (nn.init.ones_, [1, 1], 1),
+    "data = ": (lambda p: setattr(p, "data", np.array([5, 6])), [5, 6], 1),
+    "[...] = ": (lambda p: p.__setitem__(..., 9), [9, 9], 1),
+    "[all ids] = ": (lambda p: p.__setitem__([1, 0], 9), [9, 9], 1),
+    "[one id twice] = ": (lambda p: p.__setitem__([0, 0], 9), [9, 2], 0),
+    "[0] = ": (lambda p: p.data.__setitem__(0, 9), [9, 2], 0),
+    "zero_ of a part": (lambda p: p[1].zero_(), [1, 0], 0),
+    "-=": (lambda p: exec("p -= 1"), [0, 1], 0),
+    "data -=": (lambda p: exec("p.data -= 1"), [0, 1], 0),
+    "[:] *=": (lambda p: exec("p[:] *= 2"), [2, 4], 0),
+    "add_": (lambda p: p.detach().add_([1, 2], alpha=-2), [-1, -2], 0),
+    "clamp_": (lambda p: p.clamp_(max=1.5), [1, 1.5], 0),
+    "addcdiv_": (lambda p: p.addcdiv_(p, eo.tensor([2.0, 4.0]), value=2), [2, 3], 0),
+    "addcmul_": (lambda p: p.addcmul_(p, p, value=2), [3, 10], 0),
+    "lerp_": (lambda p: p.lerp_(eo.tensor([3.0, 4.0]), 0.25), [1.5, 2.5], 0),
+    "a chain": (lambda p: p.pow_(4).sqrt_().div_(2).sub_(1).sign_(), [-1, 1], 0),
+    "masked_fill_": (lambda p: p.masked_fill_(p > 1, 5), [1, 5], 0),
+    "a kernel": (lambda p: p._writes.mark(), [1, 2], 0),
+}
+
+
+@pytest.mark.parametrize("format", [eo.float32, eo.bfloat16], ids=str)
+@pytest.mark.parametrize(("write", "values", "overwrites"), WRITES.values(), ids=WRITES)
+def test_writes_are_counted_and_spoil_the_graph(write, values, overwrites, format):
+    p, other = eo.Parameter([1.0, 2.0], format, name="w"), eo.Parameter(1.0)
+    loss = (p * p).sum() + other
+    with eo.no_grad():
+        write(p)
+    assert (p.tolist(), p.dtype, p._overwrites) == (values, format, overwrites)
+    with pytest.raises(RuntimeError, match="w had an in-place change after multiply"):
+        loss.backward()
+    assert p.grad is None and other.grad is None
+
+
+def test_step_spoils_the_graph():
+    x = eo.Parameter([1.0])
+    y = x * x
+    x.grad = [1.0]
+    eo.optim.SGD([x], lr=0.1).step()
+    with pytest.raises(RuntimeError, match="in-place"):
+        y.backward()
+
+
+def test_write_to_a_saved_result_spoils_the_graph():
+    y = eo.Parameter([1.0]).exp()
+    y.data.mul_(2)
+    with pytest.raises(RuntimeError, match="in-place change after exp"):
+        y.backward()
+
+
+def test_write_before_the_forward_pass_or_to_a_copy_is_harmless():
+    p = eo.Parameter([1.0]).fill_(3)
+    y = p * p
+    p.clone().data.zero_()
+    y.backward()
+    assert p.grad.item() == 6
+
+
+def test_writes_stay_out_of_the_graph():
+    p = eo.Parameter([1.0, 2.0])
+    for line in (
+        "p -= 1",
+        "p[0] = 1",
+        "(p * 2).mul_(2)",
+        "(p * 2).zero_()",
+        "z[:] = p",
+        "z.copy_(p)",
+    ):
+        with pytest.raises(RuntimeError, match="no_grad"):
+            exec(line, {"p": p, "z": eo.zeros(2)})
+    total = eo.zeros(2)
+    total += p
+    total *= p
+    total.sum().backward()
+    assert (p.tolist(), p.grad.tolist()) == ([1, 2], [2, 4])
+
+
+def test_second_backward_needs_retain_graph():
+    x = eo.Parameter(3.0)
+    square = x * x
+    square.retain_grad()
+    y = 5 * square
+    y.backward(retain_graph=True)
+    y.backward()
+    with pytest.raises(RuntimeError, match="retain_graph=True"):
+        y.backward()
+    assert (x.grad.item(), square.grad.item()) == (60, 10)
+
+
+def test_backward_refuses_what_has_no_gradient():
+    with pytest.raises(RuntimeError, match="no graph"):
+        eo.ones(1).backward()
+    with pytest.raises(RuntimeError, match=r"not from shape \(2,\)"):
+        eo.ones(2, requires_grad=True).backward()
+
+
+def test_no_grad_nests_decorates_and_stays_in_its_thread():
+    p, seen = eo.Parameter(1.0), []
+
+    def look():
+        seen.append((p * 2).requires_grad)
+
+    with eo.no_grad():
+        look()
+        eo.enable_grad()(look)()
+        look()
+        thread = threading.Thread(target=look)
+        thread.start()
+        thread.join()
+    look()
+    assert seen == [False, True, False, True, True]
+
+
+def test_own_operation_gets_options_broadcasting_and_lazy_gradients():
+    @eo.differentiable
+    def scaled(x, factor, *, offset=0):
+        return x * factor + offset, lambda grad: (grad * factor, lambda: pytest.fail("not needed"))
+
+    x = eo.Parameter([1.0], eo.bfloat16)
+    y = scaled(x, np.array([2.0, 3.0]), offset=1)
+    y.sum().backward()
+    assert (y.tolist(), y.dtype, x.grad.tolist()) == ([3, 4], eo.bfloat16, [5])
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x, y: x + y, "must return a pair"),
+        (lambda x, y: (x + y, lambda grad: grad), "1 gradient.* for 2 operands"),
+        (lambda x, y: (x + y, lambda grad: (grad, grad[:2])), r"gradient of shape \(2,\)"),
+    ],
+)
+def test_faulty_own_operation_is_named(function, message):
+    p = eo.Parameter([1.0, 2.0, 3.0])
+    with pytest.raises((TypeError, ValueError), match=message):
+        eo.differentiable(function)(p, p).sum().backward()

@@ -1,0 +1,174 @@
+import math
+import re
+from math import sqrt
+
+import numpy as np
+import pytest
+
+import edu_optim as eo
+from edu_optim.dialects import _variants
+from edu_optim.rules import Rule, Start, formulas, tracer_of
+
+BUILT_IN = [v for v in (vars(formulas) | vars(_variants)).values() if isinstance(v, Rule)]
+
+
+def lines(rule, **options):
+    first, *middle, last = rule.latex(**options).split("\n")
+    assert (first, last) == (r"\begin{aligned}", r"\end{aligned}")
+    return [line.removesuffix(r" \\").replace("\\,", "") for line in middle]
+
+
+def typed(expression, signature="*, lr=0.1, a=0.3, b=0.7, step"):
+    """The right-hand side of a rule that has no source file, as in a notebook."""
+    names = {"np": np, "math": math}
+    exec(f"def update(p, g, {signature}): return {expression}", names)
+    return " ; ".join(lines(eo.rule(names["update"]))).replace(r"\theta_t &= ", "")
+
+
+def test_adam_reads_like_the_paper():
+    @eo.rule
+    def adam(p, g, m=0.0, v=0.0, *, step, lr, betas=(0.9, 0.999), eps=1e-8):
+        m = betas[0] * m + (1 - betas[0]) * g
+        v = betas[1] * v + (1 - betas[1]) * g**2
+        return (
+            p - lr * sqrt(1 - betas[1] ** step) / (1 - betas[0] ** step) * m / (v**0.5 + eps),
+            m,
+            v,
+        )
+
+    assert lines(adam) == [
+        r"m_t &= \beta_1 m_{t-1} + (1 - \beta_1) g_t",
+        r"v_t &= \beta_2 v_{t-1} + (1 - \beta_2) g_t^2",
+        r"\theta_t &= \theta_{t-1} - \frac{\eta \sqrt{1 - \beta_2^t}}{1 - \beta_1^t} "
+        r"\frac{m_t}{\sqrt{v_t} + \epsilon}",
+    ]
+    assert adam._repr_latex_() == f"$${adam.latex()}$$"
+
+
+def test_options_choose_the_branch():
+    buffer = r"\mathrm{momentum\_buffer}"
+    decayed = r"(g_t + \lambda \theta_{t-1})"
+    assert lines(formulas.adam, maximize=True)[0] == r"\tilde{g}_t &= -g_t"
+    assert lines(formulas.sgd, momentum=0.9, weight_decay=0.1) == [
+        rf"{buffer}_t &= \mu \cdot {buffer}_{{t-1}} + (1 - \tau) {decayed}",
+        rf"\theta_t &= \theta_{{t-1}} - \eta \cdot {buffer}_t",
+        r"&\quad \text{when } t > 1",
+    ]
+    assert lines(formulas.sgd, momentum=0.9, step=1)[0] == f"{buffer}_t &= g_t"
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("g - (a - b)", "g_t - (a - b)"),
+        ("(g - a) - b", "g_t - a - b"),
+        ("g + -a * g", "g_t + (-a g_t)"),
+        ("(a + b) * g * 2", r"(a + b) g_t \cdot 2"),
+        ("(-g) ** 2", "(-g_t)^2"),
+        ("(a**b) ** step * g", "(a^b)^t g_t"),
+        ("(a / b) ** 2 * g", r"\left(\frac{a}{b}\right)^2 g_t"),
+        ("0.96 ** (step + 1) * g", "0.96^{t + 1} g_t"),
+        ("2 * (a / b) * g", r"2 \cdot \frac{a}{b} g_t"),
+        ("a * 2 * (a / b) * g", r"a \cdot 2 \cdot \frac{a}{b} g_t"),
+        ("(a + b) * 1 * g", "(a + b) g_t"),
+        ("g + 1e-8", "g_t + 10^{-8}"),
+        ("(step % 2 + 1) * g", r"((t \bmod 2) + 1) g_t"),
+        ("np.sqrt(a) * math.exp(b) * g", r"\sqrt{a} \operatorname{exp}(b) g_t"),
+        ("np.float64(3) * a * g", "3 a g_t"),
+        ("np.maximum(a, g)", r"\operatorname{max}(a,\ g_t)"),
+        ("min(a, 1 / step) * g", r"\operatorname{min}\left(a,\ \frac{1}{t}\right) g_t"),
+        ("(g > 0) * abs(g)", r"\mathbf{1}[g_t > 0] \left|g_t\right|"),
+        (
+            "np.where(g < a, 0, np.where(g > 1, 1, g))",
+            r"\begin{cases} 0 & \text{if } g_t < a \\ 1 & \text{if } g_t > 1 \\ "
+            r"g_t & \text{otherwise} \end{cases}",
+        ),
+    ],
+)
+def test_notation(expression, expected):
+    assert typed(expression) == expected
+
+
+@pytest.mark.parametrize(
+    ("number", "inputs"),
+    [
+        ("float(lr)", r"\eta"),
+        ("(1 - math.erf(a * b))", "a, b"),
+        ("__import__('math').sqrt(1 - a**step)", "a, t"),
+        ("np.float32(b)", "b"),
+    ],
+)
+def test_a_number_that_cannot_be_followed_is_not_passed_off_as_a_constant(number, inputs):
+    note = r"c_{1} &: \text{a number that the code works out from } "
+    assert typed(f"{number} * g + 3") == f"c_{{1}} g_t + 3 ; {note}{inputs}"
+
+
+def test_every_branch_on_the_step_is_shown_with_its_condition():
+    @eo.rule
+    def late(p, g, *, step, k=50):
+        return p - g if step > k else p
+
+    assert lines(late) == [
+        r"\text{if } t \le k\text{:} &",
+        r"\theta_t &= \theta_{t-1}",
+        r"\text{if } t > k\text{:} &",
+        r"\theta_t &= \theta_{t-1} - g_t",
+    ]
+    assert lines(late, step=51)[1:] == [r"&\quad \text{when } t > k"]
+
+
+def test_a_formula_that_changes_at_every_step_needs_a_step():
+    @eo.rule
+    def repeated(p, g, *, step):
+        for _ in range(step):
+            p = p - g
+        return p
+
+    with pytest.raises(ValueError, match=r"latex\(step=1\)"):
+        repeated.latex()
+    assert repeated._repr_latex_() is None
+    assert lines(repeated, step=2) == [r"\theta_t &= \theta_{t-1} - g_t - g_t"]
+
+
+def test_scalar_state_and_state_that_follows_the_parameter():
+    @eo.rule
+    def averaged(p, g, a=0.0, n=Start(0, scalar=True), *, lr):
+        p, n = p - lr * g, n + 1
+        return p, a + p / n, n
+
+    assert lines(averaged) == [
+        "n_t &= n_{t-1} + 1",
+        r"\theta_t &= \theta_{t-1} - \eta g_t",
+        r"a_t &= a_{t-1} + \frac{\theta_t}{n_t}",
+    ]
+
+
+def test_names_stay_text_and_never_share_a_symbol():
+    signature = "*, eta=1.0, lr=1.0, t=1.0, input=1.0, a_b__c=1.0"
+    assert typed("g + eta + lr + t + input + a_b__c", signature) == (
+        r"g_t + \mathrm{eta} + \eta + \mathrm{t} + \mathrm{input} + \mathrm{a\_b\_\_c}"
+    )
+
+
+def test_bad_options_are_named():
+    with pytest.raises(TypeError, match="no option 'beta'"):
+        formulas.adam.latex(beta=0.9)
+    with pytest.raises(ValueError, match="step=0"):
+        formulas.adam.latex(step=0)
+    with pytest.raises(TypeError, match=r"used 0\.5 for pair"):
+        typed("pair[0] * g", "*, pair")
+
+
+@pytest.mark.parametrize("rule", BUILT_IN, ids=lambda rule: rule.__name__)
+def test_built_in_rules_print_as_symbols(rule):
+    flags = {key: True for key, value in tracer_of(rule).options.items() if value is False}
+    zeros = {
+        key: 0.123
+        for key, value in tracer_of(rule).options.items()
+        if value == 0 and key not in flags
+    }
+    for options in ({}, zeros, zeros | flags):
+        text = rule.latex(**options)
+        assert text.count("{") == text.count("}") and "$" not in text
+        assert "works out" not in text and not re.search(r"\.\d{3}", text)
+        assert r"\theta_t &=" in text

@@ -1,0 +1,36 @@
+"""The library's public names, found by looking at the library and not at its documents."""
+
+import inspect
+from pathlib import Path
+
+import edu_optim as eo
+
+ROOT = Path(__file__).resolve().parents[2]
+# Importing from a subpackage makes it an attribute of the package. The reference calls it private.
+INTERNAL = {
+    "autograd",
+    "cli",
+    "common",
+    "conftest",
+    "formats",
+    "kernels",
+    "rules",
+    "step",
+    "training",
+}
+
+
+def exports(module=eo, path="edu_optim"):
+    """(dotted name, object) for all that a module exports, and all that those modules export."""
+    names = {name for name in module.__all__ if name[0] != "_"}
+    if module is eo:  # a name that is importable but missing from __all__ still counts
+        names |= {name for name in [*vars(eo), *eo._LAZY] if name[0] != "_"} - INTERNAL
+    for name in sorted(names):
+        thing = getattr(module, name)
+        yield f"{path}.{name}", thing
+        if inspect.ismodule(thing):
+            yield from exports(thing, f"{path}.{name}")
+
+
+PUBLIC = dict(exports())
+MODULES = {"edu_optim"} | {name for name, thing in PUBLIC.items() if inspect.ismodule(thing)}
