@@ -250,3 +250,8 @@ def _counted(step: Callable[..., Any]) -> Any:
         return loss
 
     return counted_step
+
+
+def parameters_of(optimizer: Optimizer) -> list[Tensor]:
+    """The parameters of all its groups, in order."""
+    return optimizer._parameters()
