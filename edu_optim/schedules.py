@@ -7,14 +7,23 @@ update uses its value at step 0. Any other callable of the step is a schedule to
 from __future__ import annotations
 
 import bisect
-import itertools
 import math
-import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, Literal, TypeAlias
 
-from .formats import check_choice
+from .common.limits import (
+    ASCENDING,
+    BETA,
+    FINITE,
+    NON_NEGATIVE,
+    Limit,
+    at_least,
+    check_choice,
+    no_flag,
+    optional,
+    whole,
+)
 
 __all__ = [
     "Schedule",
@@ -80,7 +89,7 @@ class Constant(Schedule):
     _depends_on_step = False
 
     def __post_init__(self) -> None:
-        _real(self, "init_value")
+        _check(self, init_value=FINITE)
 
     def _value(self, step: int) -> float:
         return self.init_value
@@ -101,9 +110,7 @@ class ExponentialDecay(Schedule):
     staircase: bool = False
 
     def __post_init__(self) -> None:
-        _real(self, "init_value")
-        _whole(self, "decay_steps", least=1)
-        _real(self, "decay_rate", least=0)
+        _check(self, init_value=FINITE, decay_steps=whole(1), decay_rate=NON_NEGATIVE)
 
     def _value(self, step: int) -> float:
         exponent = step // self.decay_steps if self.staircase else step / self.decay_steps
@@ -136,9 +143,8 @@ class MultiStepDecay(Schedule):
     decay_rate: float = 0.1
 
     def __post_init__(self) -> None:
-        _real(self, "init_value")
-        _ascending(self, "milestones")
-        _real(self, "decay_rate", least=0)
+        _check(self, init_value=FINITE, decay_rate=NON_NEGATIVE)
+        _check_ascending(self, "milestones")
 
     def _value(self, step: int) -> float:
         return self.init_value * self.decay_rate ** bisect.bisect_right(self.milestones, step)
@@ -158,8 +164,7 @@ class Linear(Schedule):
     steps: int
 
     def __post_init__(self) -> None:
-        _real(self, "init_value", "end_value")
-        _whole(self, "steps", least=0)
+        _check(self, init_value=FINITE, end_value=FINITE, steps=whole(0))
 
     def _value(self, step: int) -> float:
         return _ramp(self.init_value, self.end_value, step, self.steps, "linear")
@@ -179,9 +184,7 @@ class PolynomialDecay(Schedule):
     power: float = 1.0
 
     def __post_init__(self) -> None:
-        _real(self, "init_value", "end_value")
-        _whole(self, "decay_steps", least=1)
-        _real(self, "power", least=0)
+        _check(self, init_value=FINITE, end_value=FINITE, decay_steps=whole(1), power=NON_NEGATIVE)
 
     def _value(self, step: int) -> float:
         if step >= self.decay_steps:
@@ -203,8 +206,7 @@ class CosineDecay(Schedule):
     end_value: float = 0.0
 
     def __post_init__(self) -> None:
-        _real(self, "init_value", "end_value")
-        _whole(self, "decay_steps", least=1)
+        _check(self, init_value=FINITE, end_value=FINITE, decay_steps=whole(1))
 
     def _value(self, step: int) -> float:
         return _ramp(self.init_value, self.end_value, step, self.decay_steps, "cosine")
@@ -225,8 +227,8 @@ class CosineRestarts(Schedule):
     length_factor: int = 1
 
     def __post_init__(self) -> None:
-        _real(self, "init_value", "end_value")
-        _whole(self, "decay_steps", "length_factor", least=1)
+        _check(self, init_value=FINITE, end_value=FINITE)
+        _check(self, decay_steps=whole(1), length_factor=whole(1))
 
     def _value(self, step: int) -> float:
         length = self.decay_steps
@@ -256,15 +258,13 @@ class OneCycle(Schedule):
     shape: _Shape = "cosine"
 
     def __post_init__(self) -> None:
-        _real(self, "peak_value")
+        _check(self, peak_value=FINITE)
         if self.init_value is None:
             object.__setattr__(self, "init_value", self.peak_value / 25)
-        _real(self, "init_value")
+        _check(self, init_value=FINITE)
         if self.end_value is None:
             object.__setattr__(self, "end_value", self.init_value / 10_000)
-        _real(self, "end_value")
-        _whole(self, "total_steps", least=2)
-        _real(self, "warmup_fraction", least=0, below=1)
+        _check(self, end_value=FINITE, total_steps=whole(2), warmup_fraction=BETA)
         check_choice("shape", self.shape, _Shape)
 
     def _value(self, step: int) -> float:
@@ -293,9 +293,8 @@ class WarmupStableDecay(Schedule):
     shape: _Shape = "linear"
 
     def __post_init__(self) -> None:
-        _real(self, "peak_value", "init_value", "end_value")
-        _whole(self, "warmup_steps", "stable_steps", least=0)
-        _whole(self, "decay_steps", least=1)
+        _check(self, peak_value=FINITE, init_value=FINITE, end_value=FINITE)
+        _check(self, warmup_steps=whole(0), stable_steps=whole(0), decay_steps=whole(1))
         check_choice("shape", self.shape, _Shape)
 
     def _value(self, step: int) -> float:
@@ -340,8 +339,7 @@ class Warmup(_Composite):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "schedule", _as_schedule(self.schedule))
-        _whole(self, "warmup_steps", least=0)
-        _real(self, "init_value")
+        _check(self, warmup_steps=whole(0), init_value=FINITE)
 
     def _parts(self) -> Sequence[Any]:
         return [self.schedule]
@@ -366,7 +364,7 @@ class Join(_Composite):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "schedules", tuple(map(_as_schedule, self.schedules)))
-        _ascending(self, "boundaries")
+        _check_ascending(self, "boundaries")
         if len(self.boundaries) != len(self.schedules) - 1:
             raise ValueError(
                 f"Join got {len(self.schedules)} schedule(s) and {len(self.boundaries)} "
@@ -387,7 +385,7 @@ class _Delayed(_Composite):
     step: int
 
     def __post_init__(self) -> None:
-        _whole(self, "step", least=0)
+        _check(self, step=whole(0))
 
     def starting_at(self, step: int) -> Schedule:
         return _Delayed(self.schedule, step)
@@ -438,10 +436,9 @@ class ReduceOnPlateau(Schedule):
     _depends_on_step = False
 
     def __post_init__(self) -> None:
-        _real(self, "min_value", "threshold", least=0)
-        _real(self, "init_value", least=self.min_value)
-        _real(self, "factor", least=0, below=1)
-        _whole(self, "patience", "cooldown", least=0)
+        _check(self, min_value=NON_NEGATIVE, threshold=NON_NEGATIVE)
+        _check(self, init_value=at_least(self.min_value), factor=BETA)
+        _check(self, patience=whole(0), cooldown=whole(0))
         check_choice("mode", self.mode, Literal["min", "max"])
         check_choice("threshold_mode", self.threshold_mode, Literal["rel", "abs"])
         self._memory = _Plateau(self.init_value)
@@ -489,8 +486,7 @@ class _Plateau:
     cooldown: int = 0  # observations still to be let off
 
     def __post_init__(self) -> None:
-        _real(self, "value", *([] if self.best is None else ["best"]))
-        _whole(self, "failures", "cooldown", least=0)
+        _check(self, value=FINITE, best=optional(FINITE), failures=whole(0), cooldown=whole(0))
 
 
 def _ramp(start: float, end: float, step: float, length: float, shape: _Shape) -> float:
@@ -512,47 +508,16 @@ def _as_schedule(value: Any) -> _Function:
     return value if callable(value) else Constant(value)
 
 
-# These check a schedule's fields, and leave plain Python numbers in them.
-
-
-def _real(owner: Any, *names: str, least: float = -math.inf, below: float = math.inf) -> None:
-    for name in names:
-        value = getattr(owner, name)
-        if not (_is_finite(value) and least <= value < below):
-            wanted = "a finite number" + (f", {least} or more" if least > -math.inf else "")
-            raise _refusal(
-                owner, name, wanted + (f" and below {below}" if below < math.inf else "")
-            )
-        object.__setattr__(owner, name, float(value))
-
-
-def _whole(owner: Any, *names: str, least: int) -> None:
-    for name in names:
-        value = getattr(owner, name)
-        if not _is_whole(value, least):
-            raise _refusal(owner, name, f"a whole number, {least} or more")
-        object.__setattr__(owner, name, int(value))
-
-
-def _ascending(owner: Any, name: str) -> None:
-    given = getattr(owner, name)
-    steps: list[Any] = list(given) if hasattr(given, "__iter__") else [None]
-    if not all(_is_whole(s, 0) for s in steps) or any(a > b for a, b in itertools.pairwise(steps)):
-        raise _refusal(owner, name, "a list of whole numbers, 0 or more, in ascending order")
-    object.__setattr__(owner, name, tuple(map(int, steps)))
-
-
-def _is_finite(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
-
-
-def _is_whole(value: Any, least: int) -> bool:
-    return _is_finite(value) and value == int(value) and value >= least
-
-
-def _refusal(owner: Any, name: str, wanted: str) -> ValueError:
-    kind = type(owner).__name__
+def _check(schedule: Any, **fields: Limit) -> None:
+    """Check these fields, and leave plain Python values in them."""
+    kind = type(schedule).__name__
     where = "" if kind.startswith("_") else f"{kind}: "
-    return ValueError(
-        f"{where}{name}={getattr(owner, name)!r} is not allowed. It must be {wanted}."
-    )
+    for name, limit in fields.items():
+        value = no_flag(limit).check(where + name, getattr(schedule, name))
+        object.__setattr__(schedule, name, value)
+
+
+def _check_ascending(schedule: Any, name: str) -> None:
+    if isinstance(given := getattr(schedule, name), Iterable):  # which may be read only once
+        object.__setattr__(schedule, name, list(given))
+    _check(schedule, **{name: ASCENDING})

@@ -1,20 +1,52 @@
-"""The values that an option may take."""
+"""The values that an option may take, and the error for any other."""
 
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from numbers import Integral, Real
+from typing import Any, NamedTuple, get_args
 
 
 class Limit(NamedTuple):
     allows: Callable[[Any], bool]
     wanted: str  # completes "It must be ..."
+    convert: Callable[[Any], Any] = lambda x: x  # to a plain Python value
+
+    def check(self, name: str, value: Any) -> Any:
+        """The value, converted. One that is not allowed is a ValueError."""
+        if not self.allows(value):
+            raise ValueError(f"{name}={value!r} is not allowed. It must be {self.wanted}.")
+        return self.convert(value)
+
+
+def check_choice(name: str, value: object, choices: object) -> None:
+    """Refuse a `value` that is not one of the strings of the Literal type `choices`."""
+    if not isinstance(value, str) or value not in get_args(choices):
+        listed = ", ".join(map(repr, get_args(choices)))
+        raise ValueError(f"{name}={value!r} is not known. Choose one of {listed}.")
 
 
 def number(test: Callable[[Any], bool], wanted: str) -> Limit:
-    return Limit(lambda x: isinstance(x, numbers.Real) and math.isfinite(x) and test(x), wanted)
+    return Limit(lambda x: isinstance(x, Real) and test(x) and math.isfinite(x), wanted, float)
+
+
+def at_least(least: float) -> Limit:
+    return number(lambda x: x >= least, f"a finite number, {least} or more")
+
+
+def whole(least: int) -> Limit:
+    """A whole number of any type, so 1e4 will do."""
+    return Limit(
+        lambda x: isinstance(x, Real) and least <= x < math.inf and x % 1 == 0,
+        f"a whole number, {least} or more",
+        int,
+    )
+
+
+def no_flag(limit: Limit) -> Limit:
+    """The same without True and False, which Python counts as numbers."""
+    return limit._replace(allows=lambda x: not isinstance(x, bool) and limit.allows(x))
 
 
 def several(wanted: str, *parts: Limit) -> Limit:
@@ -38,16 +70,29 @@ def one_of(*choices: Any) -> Limit:
 
 
 def optional(limit: Limit) -> Limit:
-    return Limit(lambda x: x is None or limit.allows(x), f"None or {limit.wanted}")
+    return Limit(
+        lambda x: x is None or limit.allows(x),
+        f"None or {limit.wanted}",
+        lambda x: None if x is None else limit.convert(x),
+    )
 
 
 FINITE = number(lambda x: True, "a finite number")
-NON_NEGATIVE = number(lambda x: x >= 0, "a finite number, 0 or more")
+NON_NEGATIVE = at_least(0)
 POSITIVE = number(lambda x: x > 0, "a finite number above 0")
 FRACTION = number(lambda x: 0 <= x <= 1, "a number from 0 to 1")
 BETA = number(lambda x: 0 <= x < 1, "a number from 0 up to, but not including, 1")
-COUNT = Limit(lambda x: type(x) is int and x > 0, "a whole number above 0")
+POSITIVE_INTEGER = whole(1)._replace(allows=lambda x: isinstance(x, Integral) and int(x) >= 1)
+COUNT = no_flag(POSITIVE_INTEGER)
+ASCENDING = Limit(
+    lambda x: isinstance(x, list) and all(map(no_flag(whole(0)).allows, x)) and x == sorted(x),
+    "a list of whole numbers, 0 or more, in ascending order",
+    lambda x: tuple(map(int, x)),
+)
 FLAG = Limit(lambda x: x in (True, False), "True or False")
+# These two take infinity, and a tensor of one number.
+ABOVE_ZERO = Limit(lambda x: x > 0, "above 0")
+ZERO_OR_MORE = Limit(lambda x: x >= 0, "0 or more")
 
 # What PyTorch's option names mean in most of its optimizers.
 STANDARD = {

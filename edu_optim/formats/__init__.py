@@ -1,5 +1,6 @@
 """Number formats and precision policies."""
 
+from ..common.limits import check_choice
 from .format import (
     FORMAT_OF_DTYPE,
     Format,
@@ -12,7 +13,7 @@ from .format import (
     float32,
     float64,
 )
-from .precision import Arithmetic, Precision, Rounding, Update, check_choice
+from .precision import Arithmetic, Precision, Rounding, Update
 from .random import check_seed, draw_seed, generator, manual_seed
 
 __all__ = [

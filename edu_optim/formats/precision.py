@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias
 
+from ..common.limits import check_choice
 from .format import FormatLike, as_format
 from .random import check_seed
 
 Update: TypeAlias = Literal["direct", "master", "kahan"]
 Rounding: TypeAlias = Literal["nearest", "truncate", "stochastic", "ceil", "floor"]
 Arithmetic: TypeAlias = Literal["wide", "stepwise"]
-
-
-def check_choice(name: str, value: object, choices: object) -> None:
-    """Refuse a `value` that is not one of the strings of the Literal type `choices`."""
-    if not isinstance(value, str) or value not in get_args(choices):
-        listed = ", ".join(map(repr, get_args(choices)))
-        raise ValueError(f"{name}={value!r} is not known. Choose one of {listed}.")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

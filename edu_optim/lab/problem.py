@@ -12,8 +12,9 @@ from numpy.typing import ArrayLike
 
 from .. import nn
 from ..autograd import Parameter, Tensor, no_grad
+from ..common.limits import COUNT
 from ..formats import Format, float64
-from .reading import check_count, read
+from .reading import read
 
 
 class Problem:
@@ -68,7 +69,7 @@ class Function(Problem):
     ) -> None:
         if not callable(function):
             raise TypeError(f"Expected a function of one tensor, not {function!r}.")
-        self.function, self.steps = function, check_count("steps", steps)
+        self.function, self.steps = function, COUNT.check("steps", steps)
         self.start = np.array(start, np.float64, ndmin=1)
         self.minimum = None if minimum is None else np.array(minimum, np.float64, ndmin=1)
         if self.minimum is not None and self.minimum.shape != self.start.shape:
@@ -116,8 +117,8 @@ class Supervised(Problem):
         self.make_model, self.criterion = model, loss
         self.train = _examples("train", train)
         self.test = None if test is None else _examples("test", test)
-        self.batch_size = min(check_count("batch_size", batch_size), len(self.train[0]))
-        self.steps = check_count("steps", steps)
+        self.batch_size = min(COUNT.check("batch_size", batch_size), len(self.train[0]))
+        self.steps = COUNT.check("steps", steps)
 
     def model(self) -> nn.Module:
         return self.make_model()

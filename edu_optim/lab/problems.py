@@ -13,10 +13,11 @@ from numpy.typing import ArrayLike
 
 from .. import nn
 from ..autograd import Tensor
+from ..common.limits import COUNT
 from ..nn.functional import cross_entropy
 from ..training import datasets
 from .problem import Function, Point, Problem, Supervised
-from .reading import check_count, read
+from .reading import read
 
 __all__ = [
     "function",
@@ -73,7 +74,7 @@ def quadratic(condition: float = 100, dimensions: int = 2) -> Problem:
     """A bowl whose curvatures go from 1 to `condition` in equal ratios, started at all ones."""
     if not 1 <= condition < math.inf:
         raise ValueError(f"condition={condition!r} must be finite, and 1 or more.")
-    curvatures = np.geomspace(1, condition, check_count("dimensions", dimensions))
+    curvatures = np.geomspace(1, condition, COUNT.check("dimensions", dimensions))
     bowl = functools.partial(_quadratic, curvatures)
     return Function(bowl, np.ones(dimensions), np.zeros(dimensions), steps=200)
 
@@ -157,7 +158,7 @@ def least_squares(
     have the columns "mse", which cannot get much below noise², and "distance" to the best weights.
     """
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(check_count("samples", samples), check_count("dimensions", dimensions)))
+    x = rng.normal(size=(COUNT.check("samples", samples), COUNT.check("dimensions", dimensions)))
     y = x @ rng.uniform(0, 100, dimensions) + rng.normal(0, noise, samples)
     start = functools.partial(Point, np.zeros(dimensions, np.float32))
     data = x.astype(np.float32), y.astype(np.float32)
@@ -193,7 +194,7 @@ def digits(
 ) -> Problem:
     """Classify the 8x8 handwritten digits with one hidden ReLU layer, for 3000 steps."""
     data = datasets.digits()
-    model = functools.partial(_digits_model, check_count("hidden", hidden))
+    model = functools.partial(_digits_model, COUNT.check("hidden", hidden))
     return Supervised(model, loss, data[:2], data[2:], batch_size, steps=3000)
 
 
@@ -205,7 +206,7 @@ def _digits_model(hidden: int) -> nn.Module:
 def names(hidden: int = 64, *, context: int = 3, batch_size: int = 64) -> Problem:
     """Predict the next letter of a first name from the `context` letters before it."""
     x, y, vocabulary = datasets.characters(datasets.names(), context)
-    model = functools.partial(_names_model, len(vocabulary), context, check_count("hidden", hidden))
+    model = functools.partial(_names_model, len(vocabulary), context, COUNT.check("hidden", hidden))
     split = len(y) * 9 // 10
     train, test = (x[:split], y[:split]), (x[split:], y[split:])
     return Supervised(model, cross_entropy, train, test, batch_size, steps=2000)
@@ -230,7 +231,7 @@ def embeddings(width: int = 16, *, batch_size: int = 32) -> Problem:
     """
     x, y, vocabulary = datasets.characters(datasets.names(), context=2)
     pairs, split = x[:, 0] * len(vocabulary) + x[:, 1], len(y) * 9 // 10
-    model = functools.partial(_pairs_model, len(vocabulary), check_count("width", width))
+    model = functools.partial(_pairs_model, len(vocabulary), COUNT.check("width", width))
     train, test = (pairs[:split], y[:split]), (pairs[split:], y[split:])
     return Supervised(model, cross_entropy, train, test, batch_size, steps=2000)
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-import numbers
 from typing import Any
 
 import numpy as np
 
 from ..autograd import SparseGrad, Tensor
+from ..common.limits import COUNT
 from ..formats import FORMAT_OF_DTYPE, Format
 from ..kernels import Rows
 from ..kernels.device import on_gpu, to_device, to_host
+
+check_count = COUNT.check
 
 
 def read(array: Any, index: np.ndarray | None = None, format: Format | None = None) -> np.ndarray:
@@ -79,9 +81,3 @@ def norm(values: np.ndarray) -> float:
 def ratio(top: float, bottom: float) -> float:
     """`top / bottom`, where no error in nothing counts as no error."""
     return top / bottom if bottom else (0.0 if top == 0 else top * math.inf)
-
-
-def check_count(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
-        raise ValueError(f"{name}={value!r} must be a whole number, 1 or more.")
-    return int(value)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from ..autograd import SparseGrad, Tensor
+from ..common.limits import ABOVE_ZERO, ZERO_OR_MORE
 from ..formats import float64
 from ..kernels import narrow, sum_rows
 from ..kernels.device import any_array
@@ -33,9 +34,8 @@ def clip_grad_norm_(
     >>> nn.utils.clip_grad_norm_(p, max_norm=2.5).item(), p.grad
     (5.0, tensor([1.5, 2. ]))
     """
-    max_norm, order = _limit("max_norm", max_norm), float(norm_type)
-    if not order > 0:
-        raise ValueError(f"norm_type={norm_type} must be above 0. The usual ones are 2 and inf.")
+    max_norm = ZERO_OR_MORE.check("max_norm", float(max_norm))
+    order = ABOVE_ZERO.check("norm_type", float(norm_type))
     gradients = _gradients(parameters)
     peaks = [_peak(g.values) for g in gradients]
     peak = float(np.max(peaks, initial=0))
@@ -66,7 +66,7 @@ def clip_grad_norm_(
 @np.errstate(all="ignore")
 def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
     """Limit each element of each gradient to the range from `-clip_value` to `clip_value`."""
-    limit = _limit("clip_value", clip_value)
+    limit = ZERO_OR_MORE.check("clip_value", float(clip_value))
     for gradient in _gradients(parameters):
         gradient.store(np.clip(gradient.values, -limit, limit))
 
@@ -121,9 +121,3 @@ def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[_Gradient]:
         if not isinstance(tensor, Tensor):
             raise TypeError(f"Clipping takes parameters, not a {type(tensor).__name__}.")
     return [_Gradient(tensor) for tensor in dict.fromkeys(tensors) if tensor.grad is not None]
-
-
-def _limit(name: str, value: float) -> float:
-    if not float(value) >= 0:
-        raise ValueError(f"{name}={value} must be 0 or more.")
-    return float(value)

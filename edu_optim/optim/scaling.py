@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import numbers
 from collections.abc import Mapping
 from typing import Any
@@ -11,21 +10,22 @@ import numpy as np
 
 from ..autograd import SparseGrad, Tensor
 from ..autograd.tensor import wrap
+from ..common.limits import number, whole
 from ..common.warn import warn
 from .optimizer import Optimizer
 from .parameters import label
 
 MAX_SCALE = 2.0**64  # leaves half of float32's range to the gradients
 
-# What a state_dict holds -> (its type, the test that it must pass, that test in words)
-_NUMBERS: dict[str, Any] = {
-    "scale": (float, lambda x: 1 / MAX_SCALE <= x <= MAX_SCALE, "from 2**-64 to 2**64"),
-    "min_scale": (float, lambda x: 1 / MAX_SCALE <= x <= MAX_SCALE, "from 2**-64 to 2**64"),
-    "growth_factor": (float, lambda x: 1 < x < math.inf, "above 1"),
-    "backoff_factor": (float, lambda x: 0 < x < 1, "between 0 and 1"),
-    "growth_interval": (int, lambda x: x >= 1 and x % 1 == 0, "a whole number, 1 or more"),
-    "clean_steps": (int, lambda x: x >= 0 and x % 1 == 0, "a whole number, 0 or more"),
-    "skipped_steps": (int, lambda x: x >= 0 and x % 1 == 0, "a whole number, 0 or more"),
+_SCALE = number(lambda x: 1 / MAX_SCALE <= x <= MAX_SCALE, "from 2**-64 to 2**64")
+_LIMITS = {  # of all that a state_dict holds
+    "scale": _SCALE,
+    "min_scale": _SCALE,
+    "growth_factor": number(lambda x: x > 1, "above 1"),
+    "backoff_factor": number(lambda x: 0 < x < 1, "between 0 and 1"),
+    "growth_interval": whole(1),
+    "clean_steps": whole(0),
+    "skipped_steps": whole(0),
 }
 
 
@@ -218,8 +218,8 @@ class GradScaler:
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Take the numbers of a `state_dict()`: all of them, or none."""
-        if not isinstance(state_dict, Mapping) or state_dict.keys() != _NUMBERS.keys():
-            raise ValueError(f"A GradScaler's state has exactly these keys: {', '.join(_NUMBERS)}.")
+        if not isinstance(state_dict, Mapping) or state_dict.keys() != _LIMITS.keys():
+            raise ValueError(f"A GradScaler's state has exactly these keys: {', '.join(_LIMITS)}.")
         self._state = _checked(**state_dict)
         self._forget_step()
 
@@ -231,8 +231,4 @@ class GradScaler:
 
 
 def _checked(**values: Any) -> dict[str, Any]:
-    for key, value in values.items():
-        _, allows, wanted = _NUMBERS[key]
-        if not (isinstance(value, numbers.Real) and allows(value)):
-            raise ValueError(f"A GradScaler's {key} must be {wanted}, not {value!r}.")
-    return {key: _NUMBERS[key][0](value) for key, value in values.items()}
+    return {key: _LIMITS[key].check(f"GradScaler: {key}", value) for key, value in values.items()}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -10,6 +9,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from ..autograd import Tensor, modes
+from ..common.limits import ABOVE_ZERO, POSITIVE_INTEGER, Limit
 from ..formats import FormatLike, check_seed, draw_seed
 from ..nn import Module
 from ..optim import GradScaler, Optimizer
@@ -88,15 +88,9 @@ def fit(
     >>> list(history), len(history["loss"]), bool(history["loss"][-1] < 1)
     (['step', 'epoch', 'loss', 'lr'], 90, True)
     """
-    _check_counts(
-        epochs=epochs,
-        steps=steps,
-        batch_size=batch_size or 0,
-        accumulate=accumulate or 0,
-        validate_every=validate_every,
-        patience=patience,
-        checkpoint_every=checkpoint_every,
-    )
+    _check_given(POSITIVE_INTEGER, batch_size=batch_size or 0, accumulate=accumulate or 0)
+    _check_given(POSITIVE_INTEGER, epochs=epochs, steps=steps, patience=patience)
+    _check_given(POSITIVE_INTEGER, validate_every=validate_every, checkpoint_every=checkpoint_every)
     _check_needed("validation", validation, validate_every=validate_every, metrics=metrics)
     _check_needed("validation", validation, patience=patience)
     _check_needed("checkpoint", checkpoint, checkpoint_every=checkpoint_every, resume=resume)
@@ -108,9 +102,7 @@ def fit(
                 f"A {type(function).__name__} cannot be called. The order is fit(model, optimizer, "
                 "data, loss), and metrics and callbacks are functions too."
             )
-    for name, limit in (("clip_norm", clip_norm), ("clip_value", clip_value)):
-        if limit is not None and not limit > 0:
-            raise ValueError(f"{name}={limit} must be above 0.")
+    _check_given(ABOVE_ZERO, clip_norm=clip_norm, clip_value=clip_value)
     if "loss" in (metrics or {}):
         raise ValueError('A metric named "loss" would hide "val_loss". Give it another name.')
     if isinstance(validation, Iterator) or (isinstance(data, Iterator) and (epochs or 1) > 1):
@@ -175,10 +167,10 @@ def _weights(model: object, params: list[Tensor]) -> Module:
     return checkpoints.as_module(model._saved() | outside) if outside else model
 
 
-def _check_counts(**counts: Any) -> None:
-    for name, count in counts.items():
-        if count is not None and not (isinstance(count, numbers.Integral) and int(count) >= 1):
-            raise ValueError(f"{name} must be a whole number, 1 or more, not {count!r}.")
+def _check_given(limit: Limit, **options: Any) -> None:
+    for name, value in options.items():
+        if value is not None:
+            limit.check(name, value)
 
 
 def _check_needed(name: str, needed: object, **dependents: Any) -> None:

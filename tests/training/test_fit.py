@@ -308,8 +308,8 @@ def test_a_notebook_without_widgets_gets_a_text_bar(capsys, monkeypatch):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"epochs": 0}, "epochs must be"),
-        ({"batch_size": 2.5}, "batch_size must be"),
+        ({"epochs": 0}, "epochs=0"),
+        ({"batch_size": 2.5}, "batch_size=2.5"),
         ({"patience": 2}, "without validation"),
         ({"resume": True}, "without checkpoint"),
         ({"clip_norm": -1}, "clip_norm=-1"),

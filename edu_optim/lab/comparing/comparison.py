@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from ...autograd.modes import DEFAULT_MODE, current_mode
+from ...common.limits import COUNT
 from ...formats import check_seed
 from ..problem import Function, Problem
-from ..reading import check_count
 from ..tables import Table
 from .contender import Contender, as_contenders
 from .running import Run, Task, isolated, set_up
@@ -135,17 +135,17 @@ def tasks_for(
             "Inside eo.autocast the float64 twins would be rounded too. Call this outside the "
             "block, with lab.Contender(..., autocast=dtype)."
         )
-    steps = check_count("steps", problem.steps if steps is None else steps)
+    steps = COUNT.check("steps", problem.steps if steps is None else steps)
     if every is None:
         every = math.ceil(steps / (1000 if isinstance(problem, Function) else 50))
-    every = check_count("every", every)
+    every = COUNT.check("every", every)
     role: Any = "measured" if drift else "plain"
     return [Task(problem, contender, seed, steps, every, role) for seed in as_seeds(seeds)]
 
 
 def as_seeds(seeds: Any) -> list[int]:
     is_count = isinstance(seeds, numbers.Number)
-    chosen = list(range(check_count("seeds", seeds)) if is_count else map(check_seed, seeds))
+    chosen = list(range(COUNT.check("seeds", seeds)) if is_count else map(check_seed, seeds))
     if not chosen:
         raise ValueError("There are no seeds. Give a count, or a list of them.")
     return chosen

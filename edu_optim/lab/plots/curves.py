@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ...common.limits import COUNT
 from ..comparing.comparison import Comparison
 from ..comparing.running import Run
 from ..drift.monitor import DriftMonitor
-from ..reading import check_count
 from .style import axes, legend, styles, text
 
 if TYPE_CHECKING:
@@ -134,7 +134,7 @@ def plot_schedule(
 ) -> Axes:
     """The values of a schedule, or of several by name, over the first `steps` steps."""
     named = schedules if isinstance(schedules, Mapping) else {"": schedules}
-    counts = range(check_count("steps", steps))
+    counts = range(COUNT.check("steps", steps))
     values = {
         name: list(map(copy.deepcopy(given), counts)) if callable(given) else [float(given)] * steps
         for name, given in named.items()

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from ...common.limits import COUNT
 from ..comparing.comparison import Comparison
 from ..comparing.running import isolated
 from ..problem import heights
-from ..reading import check_count
 from .style import axes, legend, styles
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def animate_paths(
             with plt.rc_context({"animation.frame_format": "jpeg", "savefig.dpi": 80}):  # 2 MB
                 return self.to_jshtml(default_mode="once")
 
-    check_count("frames", frames)
+    COUNT.check("frames", frames)
     is_ours = ax is None
     drawn, tracks = _draw_paths(results, xlim, ylim, ax)
     figure: Any = drawn.figure
