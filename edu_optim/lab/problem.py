@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from .. import nn
 from ..autograd import Parameter, Tensor, no_grad
 from ..common.limits import COUNT
+from ..common.norms import norm
 from ..formats import Format, float64
 from .reading import read
 
@@ -93,7 +94,7 @@ class Function(Problem):
     def measure(self, model: Point) -> dict[str, float]:
         columns = super().measure(model)
         if self.minimum is not None:
-            columns["distance"] = float(np.linalg.norm(read(model.x) - self.minimum.ravel()))
+            columns["distance"] = norm(read(model.x) - self.minimum.ravel())
         return columns
 
 

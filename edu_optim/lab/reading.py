@@ -9,6 +9,7 @@ import numpy as np
 
 from ..autograd import SparseGrad, Tensor
 from ..common.limits import COUNT
+from ..common.norms import norm as norm
 from ..formats import FORMAT_OF_DTYPE, Format
 from ..kernels import Rows
 from ..kernels.device import on_gpu, to_device, to_host
@@ -72,10 +73,6 @@ def format_of(value: Any) -> Format | None:
         return value.dtype if isinstance(value.dtype, Format) else None
     is_array = isinstance(value, np.ndarray) or on_gpu(value)
     return FORMAT_OF_DTYPE.get(value.dtype) if is_array else None
-
-
-def norm(values: np.ndarray) -> float:
-    return math.sqrt(values @ values)
 
 
 def ratio(top: float, bottom: float) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..autograd import SparseGrad, Tensor
 from ..common.limits import ABOVE_ZERO, ZERO_OR_MORE
+from ..common.norms import dot
 from ..formats import float64
 from ..kernels import narrow, sum_rows
 from ..kernels.device import any_array
@@ -75,10 +76,9 @@ def _peak(values: np.ndarray) -> float:
     return float(np.maximum(values.max(), -values.min())) if values.size else 0.0
 
 
-def _sum_of_powers(values: np.ndarray, unit: float, order: float) -> np.float64:
-    """NumPy's own sum adds in one fixed order. A BLAS dot product would depend on the threads."""
+def _sum_of_powers(values: np.ndarray, unit: float, order: float) -> float:
     sizes = np.divide(values.ravel(), unit, dtype=np.float64)
-    return (np.square(sizes, out=sizes) if order == 2 else np.abs(sizes) ** order).sum()
+    return dot(sizes, sizes) if order == 2 else (np.abs(sizes) ** order).sum()
 
 
 def _scaled(values: np.ndarray, unit: float, factor: float) -> np.ndarray:

@@ -9,9 +9,10 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from ...common.norms import dot, norm
 from ...formats import Format, Precision, float32
 from ...kernels import Storage
-from ..reading import norm, ratio
+from ..reading import ratio
 from .track import Track
 
 Kind: TypeAlias = Literal[
@@ -163,16 +164,16 @@ def _dead_decay(track: Track) -> Iterator[Symptom]:
     if len(track.shadows) < 2 or is_unbiased:
         return
     decay = track.shadows[0].value - track.shadows[1].value
-    wanted, total = ratio(norm(decay), norm(track.shadows[1].value)), float(decay @ decay)
+    wanted, total = ratio(norm(decay), norm(track.shadows[1].value)), dot(decay, decay)
     if not wanted > LEAST_DECAY:
         return
     # Fit the undelivered change as a multiple of the decay, and believe the fit only if it stands
     # out from the rest. Where a weight has never moved there is no doubt.
     missing = track.changes().missing
-    fitted = float(missing @ decay) / total
+    fitted = dot(missing, decay) / total
     doubt = norm((missing - fitted * decay) * decay) / total
     still = decay[~track.has_moved]
-    lost = max(float(still @ still) / total, min(fitted, 1) if fitted > 4 * doubt else 0)
+    lost = max(dot(still, still) / total, min(fitted, 1) if fitted > 4 * doubt else 0)
     if lost > DEAD_DECAY:
         step = wanted / track.steps / track.format.eps
         evidence = (
