@@ -1,14 +1,18 @@
-"""A small table that prints as text, and shows as HTML in a notebook."""
+"""Tables that print as text, and show as HTML in a notebook."""
 
 from __future__ import annotations
 
 import html
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import NamedTuple, TypeAlias
 
 # See-through tints behind text in the page's own colour, so that light and dark themes both work
 TINTS = {"sign": "#d55e0055", "exponent": "#009e7355", "mantissa": "#0072b255"}
+LEFT = "text-align:left;padding:0.15em 1.2em 0.15em 0"
+HEADING_STYLE = f"{LEFT};border-bottom:1px solid #8888;padding-top:0.7em"
+BODY_STYLE = f"{LEFT};font-family:monospace"
 
 
 class Fields(NamedTuple):
@@ -38,37 +42,42 @@ class Table:
     notes: Sequence[str] = ()
 
     def __repr__(self) -> str:
-        rows = [row for heading, body in self.sections for row in (heading, *body)]
-        widths = [
-            max((len(str(row[column])) for row in rows if column + 1 < len(row)), default=0)
-            for column in range(max(map(len, rows)))
-        ]
-        lines = [self.title]
+        rows: list[Row] = [[self.title]]
         for heading, body in self.sections:
-            lines += ["", _text_row(heading, widths)] if heading else []
-            lines += [_text_row(row, widths) for row in body]
-        return "\n".join([*lines, *(["", *self.notes] if self.notes else [])])
+            rows += (["", *row] for row in ([(), heading, *body] if heading else body))
+        return as_text(rows, self.notes)
 
     def _repr_html_(self) -> str:
         rows = ""
         for heading, body in self.sections:
-            rows += _html_row(heading, "th", "border-bottom:1px solid #8888;padding-top:0.7em")
-            rows += "".join(_html_row(row, "td", "font-family:monospace") for row in body)
-        notes = "".join(f"<div>{html.escape(note)}</div>" for note in self.notes)
-        return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><b>{html.escape(self.title)}</b>'
-            f'<table style="border-collapse:collapse;margin:0.3em 0">{rows}</table>{notes}</div>'
-        )
+            rows += html_rows([heading], "th", HEADING_STYLE)
+            rows += html_rows(body, "td", BODY_STYLE)
+        table = f'<table style="border-collapse:collapse;margin:0.3em 0">{rows}</table>'
+        return as_html(f"<b>{html.escape(self.title)}</b>{table}", self.notes, "div")
 
 
-def _text_row(row: Row, widths: list[int]) -> str:
-    return "".join(f"  {cell!s:{width}}" for cell, width in zip(row, widths, strict=False)).rstrip()
+def as_text(rows: Sequence[Row], notes: Sequence[str], right: Container[int] = ()) -> str:
+    """Columns, aligned left or `right`. The last cell of a short row may run on."""
+    count = max(map(len, rows), default=0)
+    columns = zip_longest(*(row if len(row) == count else row[:-1] for row in rows), fillvalue="")
+    specs = [
+        f"{'>' if n in right else '<'}{max(len(str(cell)) for cell in column)}"
+        for n, column in enumerate(columns)
+    ]
+    lines = ["  ".join(map(format, map(str, row), specs)).rstrip() for row in rows]
+    return "\n".join([*lines, *([""] if lines and notes else []), *notes])
 
 
-def _html_row(row: Row, tag: str, style: str) -> str:
-    style = f"text-align:left;padding:0.15em 1.2em 0.15em 0;{style}"
-    cells = "".join(f'<{tag} style="{style}">{_html_cell(cell)}</{tag}>' for cell in row)
-    return f"<tr>{cells}</tr>" if row else ""
+def as_html(table: str, notes: Sequence[str], tag: str) -> str:
+    """A table with each note in a `tag`. The classes keep MathJax away from a $ in a name."""
+    below = "".join(f"<{tag}>{html.escape(note)}</{tag}>" for note in notes)
+    return f'<div class="tex2jax_ignore mathjax_ignore">{table}{below}</div>'
+
+
+def html_rows(rows: Sequence[Row], tag: str, style: str = "") -> str:
+    opening = f'<{tag} style="{style}">' if style else f"<{tag}>"
+    cells = ("".join(f"{opening}{_html_cell(cell)}</{tag}>" for cell in row) for row in rows)
+    return "".join(f"<tr>{row}</tr>" for row in cells if row)
 
 
 def _html_cell(cell: Cell) -> str:

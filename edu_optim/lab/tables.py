@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import html
 import io
 import math
 import numbers
@@ -11,6 +10,8 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+from ..common.table import as_html, as_text, html_rows
 
 
 class Table:
@@ -41,27 +42,18 @@ class Table:
         return text.getvalue()
 
     def __repr__(self) -> str:
-        columns = []
-        for name, values in self._columns.items():
-            cells = [name, *map(_show, values)]
-            width = max(map(len, cells))
-            cells.insert(1, "-" * width)
-            pad = str.ljust if any(isinstance(value, str) for value in values) else str.rjust
-            columns.append([pad(cell, width) for cell in cells])
-        lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
-        return "\n".join([*lines, *([""] if lines and self._notes else []), *self._notes])
+        names, body, columns = list(self._columns), self._shown(), self._columns.values()
+        rule = ["-" * max(map(len, cells)) for cells in zip(names, *body, strict=True)]
+        right = [n for n, own in enumerate(columns) if not any(isinstance(v, str) for v in own)]
+        return as_text([names, rule, *body] if names else [], self._notes, right)
 
     def _repr_html_(self) -> str:
-        def row(tag: str, cells: Iterable[str]) -> str:
-            return f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in cells)}</tr>"
+        head, body = html_rows([list(self._columns)], "th"), html_rows(self._shown(), "td")
+        table = f'<table class="dataframe"><thead>{head}</thead><tbody>{body}</tbody></table>'
+        return as_html(table, self._notes, "pre")
 
-        body = (row("td", map(_show, cells)) for cells in zip(*self._columns.values(), strict=True))
-        notes = (f"<pre>{html.escape(note)}</pre>" for note in self._notes)
-        return (  # the classes keep MathJax away from a $ in a name
-            '<div class="tex2jax_ignore mathjax_ignore"><table class="dataframe">'
-            f"<thead>{row('th', self._columns)}</thead><tbody>{''.join(body)}</tbody></table>"
-            f"{''.join(notes)}</div>"
-        )
+    def _shown(self) -> list[list[str]]:
+        return [list(map(_show, row)) for row in zip(*self._columns.values(), strict=True)]
 
 
 def _show(value: Any) -> str:
