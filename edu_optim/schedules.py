@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import bisect
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, Literal, TypeAlias
 
@@ -21,7 +21,6 @@ from .common.limits import (
     at_least,
     check_choice,
     no_flag,
-    optional,
     whole,
 )
 
@@ -143,8 +142,7 @@ class MultiStepDecay(Schedule):
     decay_rate: float = 0.1
 
     def __post_init__(self) -> None:
-        _check(self, init_value=FINITE, decay_rate=NON_NEGATIVE)
-        _check_ascending(self, "milestones")
+        _check(self, init_value=FINITE, milestones=ASCENDING, decay_rate=NON_NEGATIVE)
 
     def _value(self, step: int) -> float:
         return self.init_value * self.decay_rate ** bisect.bisect_right(self.milestones, step)
@@ -364,7 +362,7 @@ class Join(_Composite):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "schedules", tuple(map(_as_schedule, self.schedules)))
-        _check_ascending(self, "boundaries")
+        _check(self, boundaries=ASCENDING)
         if len(self.boundaries) != len(self.schedules) - 1:
             raise ValueError(
                 f"Join got {len(self.schedules)} schedule(s) and {len(self.boundaries)} "
@@ -486,7 +484,9 @@ class _Plateau:
     cooldown: int = 0  # observations still to be let off
 
     def __post_init__(self) -> None:
-        _check(self, value=FINITE, best=optional(FINITE), failures=whole(0), cooldown=whole(0))
+        _check(self, value=FINITE, failures=whole(0), cooldown=whole(0))
+        if self.best is not None:
+            _check(self, best=FINITE)
 
 
 def _ramp(start: float, end: float, step: float, length: float, shape: _Shape) -> float:
@@ -513,11 +513,6 @@ def _check(schedule: Any, **fields: Limit) -> None:
     kind = type(schedule).__name__
     where = "" if kind.startswith("_") else f"{kind}: "
     for name, limit in fields.items():
-        value = no_flag(limit).check(where + name, getattr(schedule, name))
-        object.__setattr__(schedule, name, value)
-
-
-def _check_ascending(schedule: Any, name: str) -> None:
-    if isinstance(given := getattr(schedule, name), Iterable):  # which may be read only once
-        object.__setattr__(schedule, name, list(given))
-    _check(schedule, **{name: ASCENDING})
+        given = getattr(schedule, name)
+        value = list(given) if isinstance(given, Iterator) else given  # which is read only once
+        object.__setattr__(schedule, name, no_flag(limit).check(where + name, value))

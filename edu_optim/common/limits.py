@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from numbers import Integral, Real
 from typing import Any, NamedTuple, get_args
 
@@ -37,11 +37,8 @@ def at_least(least: float) -> Limit:
 
 def whole(least: int) -> Limit:
     """A whole number of any type, so 1e4 will do."""
-    return Limit(
-        lambda x: isinstance(x, Real) and least <= x < math.inf and x % 1 == 0,
-        f"a whole number, {least} or more",
-        int,
-    )
+    wanted = f"a whole number, {least} or more"
+    return Limit(lambda x: FINITE.allows(x) and x >= least and x % 1 == 0, wanted, int)
 
 
 def no_flag(limit: Limit) -> Limit:
@@ -70,11 +67,7 @@ def one_of(*choices: Any) -> Limit:
 
 
 def optional(limit: Limit) -> Limit:
-    return Limit(
-        lambda x: x is None or limit.allows(x),
-        f"None or {limit.wanted}",
-        lambda x: None if x is None else limit.convert(x),
-    )
+    return Limit(lambda x: x is None or limit.allows(x), f"None or {limit.wanted}")
 
 
 FINITE = number(lambda x: True, "a finite number")
@@ -84,8 +77,9 @@ FRACTION = number(lambda x: 0 <= x <= 1, "a number from 0 to 1")
 BETA = number(lambda x: 0 <= x < 1, "a number from 0 up to, but not including, 1")
 POSITIVE_INTEGER = whole(1)._replace(allows=lambda x: isinstance(x, Integral) and int(x) >= 1)
 COUNT = no_flag(POSITIVE_INTEGER)
+INDEX = no_flag(whole(0))
 ASCENDING = Limit(
-    lambda x: isinstance(x, list) and all(map(no_flag(whole(0)).allows, x)) and x == sorted(x),
+    lambda x: isinstance(x, Iterable) and all(map(INDEX.allows, x)) and list(x) == sorted(x),
     "a list of whole numbers, 0 or more, in ascending order",
     lambda x: tuple(map(int, x)),
 )

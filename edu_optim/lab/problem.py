@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import nn
-from ..autograd import Parameter, Tensor, no_grad
+from ..autograd import Parameter, Tensor, array_of, no_grad, widened, writes_of
 from ..common.limits import COUNT
 from ..common.norms import norm
 from ..formats import Format, float64
@@ -149,7 +149,7 @@ class Supervised(Problem):
         given = Tensor(inputs)
         if isinstance(given.dtype, Format):
             given = given.to(next(model.parameters()).dtype)
-        return model(given)._widened()
+        return widened(model(given))
 
 
 def _examples(name: str, data: Sequence[ArrayLike]) -> tuple[np.ndarray, np.ndarray]:
@@ -170,11 +170,11 @@ def heights(
 ) -> tuple[np.ndarray, ...]:
     """A grid's two axes and the loss over it, for a problem with two weights."""
     model = problem.model().to(float64).eval()
-    weights = [(p._data.reshape(-1), n) for p in model.parameters() for n in range(p.numel())]
+    weights = [(p, n) for p in model.parameters() for n in range(p.numel())]
 
     def loss_at(*point: float) -> float:
-        for (array, n), value in zip(weights, point, strict=True):
-            array[n] = value
+        for (param, n), value in zip(weights, point, strict=True):
+            writes_of(param).write(array_of(param).reshape(-1), n, value)
         return problem.measure(model)["loss"]
 
     if isinstance(problem, Function):  # one written in x[0] and x[1] can take a whole fine grid

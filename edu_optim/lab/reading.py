@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd import SparseGrad, Tensor
+from ..autograd import SparseGrad, Tensor, array_of, gradient_of, positions_of
 from ..common.limits import COUNT
 from ..common.norms import norm as norm
 from ..formats import FORMAT_OF_DTYPE, Format
@@ -23,7 +23,7 @@ def read(array: Any, index: np.ndarray | None = None, format: Format | None = No
     Only those elements leave a GPU. An array of bits there needs its `format`.
     """
     if isinstance(array, Tensor):
-        array, format = array._data, array.dtype
+        array, format = array_of(array), array.dtype
     flat = array.reshape(-1)
     if on_gpu(flat):
         chosen = flat if index is None else flat[to_device(index, "cuda")]
@@ -54,11 +54,10 @@ def read_slices(
 
 def widened(param: Tensor) -> Any:
     """A float64 copy of a parameter's gradient, of any kind, that fits a plain copy of it."""
-    grad = param._grad
+    grad = gradient_of(param)
     if isinstance(grad, SparseGrad):
-        return SparseGrad(
-            to_host(param._positions(grad)), read(grad.values).reshape(grad.values.shape), grad.axis
-        )
+        values = read(grad.values).reshape(grad.values.shape)
+        return SparseGrad(to_host(positions_of(param, grad)), values, grad.axis)
     return None if grad is None else Tensor(read(grad).reshape(grad.shape))
 
 

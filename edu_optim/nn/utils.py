@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from ..autograd import SparseGrad, Tensor
+from ..autograd import SparseGrad, Tensor, array_of, positions_of, wide_array, writes_of
 from ..common.limits import ABOVE_ZERO, ZERO_OR_MORE
 from ..common.norms import dot
 from ..formats import float64
@@ -94,11 +94,11 @@ class _Gradient:
     def __init__(self, owner: Tensor) -> None:
         self.owner, grad = owner, owner.grad
         if isinstance(grad, SparseGrad):
-            owner._positions(grad)  # checks it
-            slices = grad._wide().astype(np.float64)
+            positions_of(owner, grad)  # checks it
+            slices = wide_array(grad).astype(np.float64)
             self.indices, self.values = sum_rows(grad.indices, slices, grad.axis)
         else:
-            self.values = grad._wide()
+            self.values = wide_array(grad)
 
     def store(self, values: np.ndarray) -> None:
         grad = self.owner.grad
@@ -106,8 +106,7 @@ class _Gradient:
             merged = values.astype(self.owner.dtype.wide.storage)
             self.owner.grad = SparseGrad(self.indices, merged, grad.axis)
         else:
-            grad._data[...] = narrow(any_array(values), grad.dtype)
-            grad._writes.mark()
+            writes_of(grad).write(array_of(grad), ..., narrow(any_array(values), grad.dtype))
 
 
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[_Gradient]:

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd import SparseGrad, Tensor
-from ..autograd.tensor import wrap
+from ..autograd import SparseGrad, Tensor, gradient_of, set_gradient, wide_array, widened, wrap
 from ..common.limits import number, whole
 from ..common.warn import warn
-from .optimizer import Optimizer
+from .optimizer import Optimizer, parameters_of
 from .parameters import label
 
 MAX_SCALE = 2.0**64  # leaves half of float32's range to the gradients
@@ -99,7 +98,7 @@ class GradScaler:
                 f"scale() takes the loss as an eo.Tensor, not a {type(outputs).__name__}. For a "
                 "PyTorch model use torch.amp.GradScaler."
             )
-        return outputs._widened() * self.get_scale()
+        return widened(outputs) * self.get_scale()
 
     @np.errstate(all="ignore")
     def unscale_(self, optimizer: Optimizer) -> None:
@@ -117,10 +116,10 @@ class GradScaler:
                 "last update(). Call update() at the end of each step."
             )
         culprit = None
-        for position, param in enumerate(optimizer._parameters()):
-            if (grad := param._grad) is None:
+        for position, param in enumerate(parameters_of(optimizer)):
+            if (grad := gradient_of(param)) is None:
                 continue
-            scaled, wide = grad._wide(), param.dtype.wide
+            scaled, wide = wide_array(grad), param.dtype.wide
             values = np.asarray(
                 scaled.astype(wide.storage, copy=False) / self.get_scale(), like=scaled
             )
@@ -129,9 +128,9 @@ class GradScaler:
             if culprit is None and (is_clipped or not np.isfinite(values).all()):
                 culprit = label(param, position)
             if isinstance(grad, SparseGrad):
-                param._grad = SparseGrad(grad.indices, values, grad.axis)
+                set_gradient(param, SparseGrad(grad.indices, values, grad.axis))
             else:
-                param._grad = wrap(values, wide)
+                set_gradient(param, wrap(values, wide))
         self._overflows[optimizer] = culprit
 
     def step(self, optimizer: Optimizer) -> bool:
@@ -143,7 +142,7 @@ class GradScaler:
             raise RuntimeError("step() was called already. Call update() at the end of each step.")
         if optimizer not in self._overflows:
             self.unscale_(optimizer)
-        is_clean = self._overflows.get(optimizer) is None
+        is_clean = not has_overflowed(self, optimizer)
         if is_clean:
             optimizer.step()
         if self._enabled:
@@ -159,7 +158,7 @@ class GradScaler:
         chosen = {} if new_scale is None else _checked(scale=float(new_scale))
         state, scale = self._state, self.get_scale()
         culprit = next(filter(None, self._overflows.values()), None)
-        self._forget_step()
+        forget_step(self)
         if culprit is None:
             state["clean_steps"] += 1
             if state["clean_steps"] >= state["growth_interval"]:
@@ -221,13 +220,20 @@ class GradScaler:
         if not isinstance(state_dict, Mapping) or state_dict.keys() != _LIMITS.keys():
             raise ValueError(f"A GradScaler's state has exactly these keys: {', '.join(_LIMITS)}.")
         self._state = _checked(**state_dict)
-        self._forget_step()
-
-    def _forget_step(self) -> None:
-        self._overflows, self._stepped = {}, set()
+        forget_step(self)
 
     def __repr__(self) -> str:
         return f"GradScaler(scale={self.get_scale():g}, skipped_steps={self.skipped_steps})"
+
+
+def has_overflowed(scaler: GradScaler, optimizer: Optimizer) -> bool:
+    """Whether unscaling found an overflow, so that the step will be skipped."""
+    return scaler._overflows.get(optimizer) is not None
+
+
+def forget_step(scaler: GradScaler) -> None:
+    """Abandon the step in progress, and leave the scale as it is."""
+    scaler._overflows, scaler._stepped = {}, set()
 
 
 def _checked(**values: Any) -> dict[str, Any]:

@@ -13,10 +13,11 @@ from ..common.limits import ABOVE_ZERO, POSITIVE_INTEGER, Limit
 from ..formats import FormatLike, check_seed, draw_seed
 from ..nn import Module
 from ..optim import GradScaler, Optimizer
+from ..optim.optimizer import parameters_of
 from . import checkpoints, files
 from .batches import Batches
 from .history import History
-from .learner import Learner
+from .learner import Learner, needs_closure
 from .run import Run
 
 
@@ -116,17 +117,17 @@ def fit(
 
     if autocast is not None and not isinstance(autocast, modes.Setting):
         autocast = modes.autocast(autocast)
-    with autocast or nullcontext():
+    casting = autocast or nullcontext()
+    with casting:
         autocast_format = modes.current_mode.get().product_format
-    learner = Learner(
-        model, optimizer, loss, autocast or nullcontext(), scaler, clip_norm, clip_value
-    )
-    if learner.needs_closure and (scaler or clip_norm or clip_value):
+    uses_closure = needs_closure(optimizer)
+    if uses_closure and (scaler or clip_norm or clip_value):
         raise ValueError(
             f"{type(optimizer).__name__} needs the true gradients of the loss. Leave out scaler, "
             "clip_norm and clip_value."
         )
-    params = optimizer._parameters()
+    learner = Learner(model, optimizer, loss, casting, scaler, clip_norm, clip_value, uses_closure)
+    params = parameters_of(optimizer)
     if isinstance(model, Module) and not {*model.parameters()} & {*params}:
         raise ValueError("The optimizer has none of this model's parameters. Build it from them.")
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -10,15 +9,24 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from ..autograd import Tensor, enable_grad, no_grad
+from ..autograd import Tensor, enable_grad, no_grad, widened
 from ..nn import Module
 from ..nn.utils import clip_grad_norm_, clip_grad_value_
 from ..optim import LBFGS, GradScaler, Optimizer
+from ..optim.optimizer import parameters_of
+from ..optim.scaling import forget_step, has_overflowed
 from .batches import Batch
 
 
 class NotFinite(Exception):
     """Its message says what is not."""
+
+
+def needs_closure(optimizer: Optimizer) -> bool:
+    """Whether the optimizer evaluates the loss itself, as L-BFGS does."""
+    closure = inspect.signature(optimizer.step).parameters.get("closure")
+    is_required = closure is not None and closure.default is closure.empty
+    return is_required or isinstance(optimizer, LBFGS)
 
 
 @dataclass
@@ -32,6 +40,7 @@ class Learner:
     scaler: GradScaler | None
     clip_norm: float | None
     clip_value: float | None
+    uses_closure: bool
 
     def backward(self, batches: list[Batch], is_trial: bool = False) -> Tensor:
         """Leave the gradient of the mean loss over all examples of `batches`, and return it.
@@ -47,7 +56,7 @@ class Learner:
                 if not (is_trial or math.isfinite(loss.item())):
                     raise NotFinite(f"The loss is {loss.item()}")
                 if len(batches) > 1:
-                    loss = loss._widened() * (len(target) / examples)
+                    loss = widened(loss) * (len(target) / examples)
                 (self.scaler.scale(loss) if self.scaler else loss).backward()
             mean += loss.item()
         return Tensor(mean, "float64")
@@ -58,7 +67,7 @@ class Learner:
         row = {"loss": loss.item()}
         if isinstance(lr := optimizer.param_groups[0].get("lr"), int | float):
             row["lr"] = lr
-        if self.needs_closure:  # its first call is for the gradients that are there already
+        if self.uses_closure:  # its first call is for the gradients that are there already
             ready = [loss]
             optimizer.step(lambda: ready.pop() if ready else self.backward(batches, is_trial=True))
         elif scaler is None or not scaler.is_enabled():
@@ -66,7 +75,7 @@ class Learner:
             optimizer.step()
         else:
             scaler.unscale_(optimizer)
-            if scaler._overflows[optimizer] is None:
+            if not has_overflowed(scaler, optimizer):
                 row |= self._clip()
             row |= {"scale": scaler.get_scale(), "skipped": not scaler.step(optimizer)}
             scaler.update()
@@ -76,7 +85,7 @@ class Learner:
         """Leave nothing of a step behind, even of one that failed halfway."""
         self.optimizer.zero_grad()
         if self.scaler is not None:
-            self.scaler._forget_step()
+            forget_step(self.scaler)
 
     def validate(
         self, batches: Iterable[Batch], metrics: Mapping[str, Callable[..., Any]]
@@ -107,13 +116,6 @@ class Learner:
             for module, was_training in zip(modules, before, strict=True):
                 module.training = was_training
 
-    @functools.cached_property
-    def needs_closure(self) -> bool:
-        """Whether the optimizer evaluates the loss itself, as L-BFGS does."""
-        closure = inspect.signature(self.optimizer.step).parameters.get("closure")
-        is_required = closure is not None and closure.default is closure.empty
-        return is_required or isinstance(self.optimizer, LBFGS)
-
     def _loss(self, outputs: Any, target: Tensor) -> Tensor:
         loss = self.loss(outputs, target)
         if not isinstance(loss, Tensor) or loss.numel() != 1:
@@ -124,7 +126,7 @@ class Learner:
         return loss
 
     def _clip(self) -> dict[str, float]:
-        params, row = self.optimizer._parameters(), {}
+        params, row = parameters_of(self.optimizer), {}
         if self.clip_norm is not None:
             try:
                 row["grad_norm"] = clip_grad_norm_(params, self.clip_norm, 2, True).item()

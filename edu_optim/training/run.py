@@ -15,6 +15,7 @@ from ..common.interrupts import Interrupts, counted_interrupts
 from ..common.warn import warn
 from ..formats import Format, check_seed
 from ..nn import Module
+from ..optim.optimizer import parameters_of
 from . import checkpoints, encoding, files
 from .batches import Batch, Batches, Stream
 from .diagnosis import broken_parameter, likely_cause
@@ -142,7 +143,7 @@ class Run:
         return min(total, self.steps or total)
 
     def _diverged(self, what: str, batches: list[Batch]) -> FloatingPointError:
-        params, losses = self.learner.optimizer._parameters(), self.log.columns["loss"]
+        params, losses = parameters_of(self.learner.optimizer), self.log.columns["loss"]
         cause = likely_cause(batches, params, losses, self.autocast_format)
         error = FloatingPointError(f"{what} {cause} The steps so far are in this error's .history.")
         error.history = self.log.history("diverged")  # type: ignore[attr-defined]
@@ -155,7 +156,7 @@ class Run:
 
     def _save(self, path: files.PathLike) -> None:
         learner = self.learner
-        if broken_parameter(learner.optimizer._parameters()):  # keep the last good checkpoint
+        if broken_parameter(parameters_of(learner.optimizer)):  # keep the last good checkpoint
             raise self._diverged(f"The weights are not finite after step {len(self.log)}.", [])
         contents = checkpoints.gather(self.weights, learner.optimizer, learner.scaler)
         contents["fit"] = {

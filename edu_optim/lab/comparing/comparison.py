@@ -14,6 +14,7 @@ import numpy as np
 from ...autograd.modes import DEFAULT_MODE, current_mode
 from ...common.limits import COUNT
 from ...formats import check_seed
+from ...optim.optimizer import parameters_of
 from ..problem import Function, Problem
 from ..tables import Table
 from .contender import Contender, as_contenders
@@ -161,7 +162,7 @@ def _try_out(name: str, task: Task) -> bool:
         raise
     policies = [group.get("precision") for group in optimizer.param_groups]
     others = [task.contender.autocast, *(getattr(p, "state_dtype", None) for p in policies)]
-    return not any(others) and all(param.dtype.bits == 64 for param in optimizer._parameters())
+    return not any(others) and all(param.dtype.bits == 64 for param in parameters_of(optimizer))
 
 
 @np.errstate(all="ignore")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 import random
 import threading
@@ -16,6 +15,8 @@ import numpy as np
 from ... import nn, optim
 from ...autograd import Tensor, autocast, enable_grad, no_grad
 from ...formats import Precision, float64, manual_seed
+from ...optim.optimizer import parameters_of
+from ...training.learner import needs_closure
 from ..chance import drawing_from
 from ..drift.copy_follower import widen_state
 from ..drift.findings import Finding
@@ -171,11 +172,8 @@ def _stepper(
 ) -> Callable[[Any], bool]:
     """The function that takes one step on a batch, and says whether the loss was finite."""
     problem, products = task.problem, None if task.role == "twin" else task.contender.autocast
-    closure = inspect.signature(optimizer.step).parameters.get("closure")
-    needs_closure = isinstance(optimizer, optim.LBFGS) or (
-        closure is not None and closure.default is closure.empty
-    )
-    if needs_closure and scaler is not None:
+    uses_closure = needs_closure(optimizer)
+    if uses_closure and scaler is not None:
         raise ValueError("loss_scale cannot be used with an optimizer that needs a closure.")
 
     def take_step(batch: Any) -> bool:
@@ -186,7 +184,7 @@ def _stepper(
             (loss if scaler is None else scaler.scale(loss)).backward()
             return loss
 
-        if needs_closure:
+        if uses_closure:
             loss = optimizer.step(evaluate)
         elif scaler is not None:
             loss = evaluate()
@@ -208,6 +206,6 @@ def _bytes_per_element(optimizer: optim.Optimizer) -> float:
         format = format_of(value)
         return 0 if format is None else math.prod(value.shape) * format.storage.itemsize
 
-    params = optimizer._parameters()
+    params = parameters_of(optimizer)
     states = [list(optimizer.state[p].values()) for p in params if p in optimizer.state]
     return size([params, states]) / max(sum(param.numel() for param in params), 1)

@@ -7,7 +7,7 @@ import math
 import numbers
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
-from typing import Any
+from typing import Any, TypeAlias
 
 from ...autograd import no_grad
 from ...formats import float64
@@ -18,6 +18,9 @@ from .comparison import Comparison, as_seeds, check_any_ran, errors, last, summa
 from .contender import Contender, as_contenders
 from .running import Run, isolated
 from .scheduling import run_all
+
+# For each contender the values tried for each option; the metric; whether it was maximized
+Search: TypeAlias = tuple[dict[str, dict[str, list[Any]]], str, bool]
 
 
 class Sweep(Comparison):
@@ -30,9 +33,13 @@ class Sweep(Comparison):
 
     best: dict[str, Contender]
     trials: Table
-    _grids: dict[str, dict[str, list[Any]]]
-    _metric: str
-    _maximize: bool
+    _search: Search
+
+
+def search_of(results: Sweep) -> Search:
+    if not isinstance(results, Sweep):
+        raise TypeError(f"Pass what lab.sweep returns, not a {type(results).__name__}.")
+    return results._search
 
 
 def sweep(
@@ -101,7 +108,7 @@ def sweep(
     result.best = {name: named[name].replace(**setting) for name, setting, _ in best}
     rows = [{"contender": name, **options, **own, **summary(runs)} for name, own, runs in trials]
     result.trials = Table(last(rows, "status"), errors(labelled))
-    result._grids, result._metric, result._maximize = grids, metric, maximize
+    result._search = grids, metric, maximize
     return result
 
 

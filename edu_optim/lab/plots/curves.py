@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +12,7 @@ from ...common.limits import COUNT
 from ..comparing.comparison import Comparison
 from ..comparing.running import Run
 from ..drift.monitor import DriftMonitor
-from .style import axes, legend, styles, text
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from .style import Axes, axes, legend, styles, text
 
 LABELS = {
     "accuracy": "test accuracy",

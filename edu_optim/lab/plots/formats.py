@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,10 +15,7 @@ from ...formats import Format, FormatLike, as_format
 from ...kernels import round_to
 from ..drift.monitor import DriftMonitor
 from ..reading import read, values_of
-from .style import COLOURS, GREY, axes, legend, styles
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from .style import COLOURS, GREY, Axes, axes, legend, styles
 
 
 def plot_number_line(

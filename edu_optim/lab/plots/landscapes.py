@@ -11,11 +11,10 @@ from ...common.limits import COUNT
 from ..comparing.comparison import Comparison
 from ..comparing.running import isolated
 from ..problem import heights
-from .style import axes, legend, styles
+from .style import Axes, axes, legend, styles
 
 if TYPE_CHECKING:
     from matplotlib.animation import FuncAnimation
-    from matplotlib.axes import Axes
 
 Limits: TypeAlias = tuple[float, float] | None
 

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+else:  # Matplotlib is slow to import, so that waits for the first picture
+    Axes = Any
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart. Grey
 # stands in for their black and yellow, each of which vanishes on some page.

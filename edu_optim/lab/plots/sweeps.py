@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import numbers
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from ..comparing.tuning import Sweep
+from ..comparing.tuning import Sweep, search_of
 from .curves import LABELS
-from .style import axes, legend, styles, text
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from .style import Axes, axes, legend, styles, text
 
 
 def plot_sweep(results: Sweep, x: str = "lr", *, ax: Axes | None = None) -> Axes:
@@ -20,7 +17,7 @@ def plot_sweep(results: Sweep, x: str = "lr", *, ax: Axes | None = None) -> Axes
 
     There is a line for each contender that was tuned over `x`, with a gap where it diverged.
     """
-    grids = _grids(results)
+    grids, metric, _ = search_of(results)
     tried = {name: grid[x] for name, grid in grids.items() if x in grid}
     settings = [value for values in tried.values() for value in values]
     if not settings or not all(isinstance(value, numbers.Real) for value in settings):
@@ -33,7 +30,7 @@ def plot_sweep(results: Sweep, x: str = "lr", *, ax: Axes | None = None) -> Axes
         (lines[name],) = ax.plot(
             np.array(tried[name])[order], finals[name][order], marker="o", **style
         )
-    ax.set(xlabel=text(x), ylabel=_label(results))
+    ax.set(xlabel=text(x), ylabel=_label(metric))
     ax.set(xscale=_scale(np.array(settings)), yscale=_scale(np.concatenate([*finals.values()])))
     ax.grid(alpha=0.25)
     legend(ax, lines)
@@ -58,7 +55,7 @@ def plot_heat_map(
     from matplotlib import colormaps
     from matplotlib.colors import LogNorm, Normalize
 
-    grids = _grids(results)
+    grids, metric, maximize = search_of(results)
     fitting = [n for n, grid in grids.items() if x in grid and y in grid and contender in (None, n)]
     if len(fitting) != 1 or x == y:
         tuned = {name: list(grid) for name, grid in grids.items()}
@@ -66,13 +63,13 @@ def plot_heat_map(
             f"A heat map needs one contender that was tuned over both {x!r} and {y!r}. Choose x, y "
             f"and contender from {tuned}."
         )
-    name, sign = fitting[0], -1 if results._maximize else 1
+    name, sign = fitting[0], -1 if maximize else 1
     columns, rows, cells = grids[name][x], grids[name][y], _best(results, name, y, x)
 
     ax = axes(ax, (6.4, 4.4))
     known = cells[np.isfinite(cells)]
     low, high = (known.min(), known.max()) if known.size else (0, 1)
-    start = results.runs[name][0].history.get(results._metric, [high])[0]
+    start = results.runs[name][0].history.get(metric, [high])[0]
     top = start if sign > 0 and low < start < high else high  # worse than the start is all one
     floor = max(known[known > 0].min(initial=top), top * 1e-30)
     is_log = low >= 0 and top > 20 * floor
@@ -84,7 +81,7 @@ def plot_heat_map(
         aspect="auto",
         origin="lower",
     )
-    ax.figure.colorbar(image, ax=ax, label=_label(results), extend="max" if top < high else None)
+    ax.figure.colorbar(image, ax=ax, label=_label(metric), extend="max" if top < high else None)
     ax.plot(*np.nonzero(np.isnan(cells))[::-1], "x", color="#555555")
     if known.size:
         best = np.unravel_index(np.nanargmin(sign * cells), cells.shape)
@@ -99,26 +96,21 @@ def _tick(value: Any) -> str:
     return text(f"{value:.4g}" if isinstance(value, float) else value)
 
 
-def _grids(results: Sweep) -> dict[str, dict[str, list[Any]]]:
-    if not isinstance(results, Sweep):
-        raise TypeError(f"Pass what lab.sweep returns, not a {type(results).__name__}.")
-    return results._grids
-
-
 def _best(results: Sweep, name: str, *options: str) -> np.ndarray:
     """A contender's best metric at each setting of `options`, or NaN if no such run finished."""
-    grid, trials = results._grids[name], results.trials.to_dict()
-    better = np.fmax if results._maximize else np.fmin
+    grids, metric, maximize = search_of(results)
+    grid, trials = grids[name], results.trials.to_dict()
+    better = np.fmax if maximize else np.fmin
     cells = np.full([len(grid[option]) for option in options], np.nan)
     for n, status in enumerate(trials["status"]):
         if trials["contender"][n] == name and status == "ok":
             at = tuple(grid[option].index(trials[option][n]) for option in options)
-            cells[at] = better(cells[at], trials[results._metric][n])
+            cells[at] = better(cells[at], trials[metric][n])
     return cells
 
 
-def _label(results: Sweep) -> str:
-    return "final " + text(LABELS.get(results._metric, results._metric))
+def _label(metric: str) -> str:
+    return "final " + text(LABELS.get(metric, metric))
 
 
 def _scale(values: np.ndarray) -> str:
