@@ -37,8 +37,11 @@ def at_least(least: float) -> Limit:
 
 def whole(least: int) -> Limit:
     """A whole number of any type, so 1e4 will do."""
-    wanted = f"a whole number, {least} or more"
-    return Limit(lambda x: FINITE.allows(x) and x >= least and x % 1 == 0, wanted, int)
+
+    def allows(x: Any) -> bool:
+        return (isinstance(x, int) or FINITE.allows(x)) and x >= least and x % 1 == 0
+
+    return Limit(allows, f"a whole number, {least} or more", int)
 
 
 def no_flag(limit: Limit) -> Limit:
