@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import assert_same_bits
+from helpers import assert_same_bits, single
 from optimizer_cases import OPTIMIZERS, build, busy_options, matrices, train
 
 import edu_optim as eo
@@ -14,10 +14,6 @@ from edu_optim import optim
 from edu_optim.dialects import keras, oneflow, optax, paddle, singa
 
 DOCS = Path(__file__).parents[2] / "docs"
-
-
-def one(value=1.0, dtype=eo.float64):
-    return eo.Parameter([value], dtype)
 
 
 def test_the_page_is_current():
@@ -32,7 +28,7 @@ def test_signatures_can_be_read():
     ]  # fmt: skip
     assert inspect.signature(keras.AdamW).parameters["weight_decay"].default == 0.004
     with pytest.raises(TypeError, match="learning_rate"):
-        optax.adam([one()])
+        optax.adam([single()])
 
 
 @pytest.mark.parametrize(
@@ -49,13 +45,12 @@ def test_signatures_can_be_read():
 )
 def test_unsupported_arguments_are_refused_by_name(name, argument, message):
     with pytest.raises(TypeError, match=message):
-        build(name, [one()], **argument)
+        build(name, [single()], **argument)
 
 
 def test_an_unsupported_argument_may_keep_its_default():
-    assert (
-        keras.Adam([one()], clipnorm=None, use_ema=False).defaults == keras.Adam([one()]).defaults
-    )
+    given = keras.Adam([single()], clipnorm=None, use_ema=False)
+    assert given.defaults == keras.Adam([single()]).defaults
 
 
 @pytest.mark.parametrize(
@@ -78,13 +73,13 @@ def test_an_unsupported_argument_may_keep_its_default():
 )
 def test_bad_values(name, options, message):
     with pytest.raises(ValueError, match=message):
-        build(name, [one(dtype=eo.bfloat16)], **options)
+        build(name, [single(dtype=eo.bfloat16)], **options)
 
 
 def test_group_keys():
     with pytest.raises(ValueError, match="'lr'"):
-        paddle.SGD([{"params": [one()], "learning_rate": 0.1}])
-    x = one()
+        paddle.SGD([{"params": [single()], "learning_rate": 0.1}])
+    x = single()
     x.grad = [0.0]
     with pytest.warns(UserWarning, match="no effect"):
         optax.adam([{"params": [x], "weight_decay": 0.5}], 1.0).step()
@@ -93,7 +88,7 @@ def test_group_keys():
 
 def test_state_does_not_load_into_another_dialect():
     with pytest.raises(ValueError, match=r"keras\.Adam.*paddle\.Adam"):
-        paddle.Adam([one()]).load_state_dict(keras.Adam([one()]).state_dict())
+        paddle.Adam([single()]).load_state_dict(keras.Adam([single()]).state_dict())
 
 
 @pytest.mark.parametrize("name", OPTIMIZERS)
@@ -112,7 +107,7 @@ def test_resumes_from_a_file(name, tmp_path):
 
 @pytest.mark.parametrize("name", ["keras.Adam", "optax.adam", "oneflow.Adam", "paddle.Adam"])
 def test_who_counts_the_steps(name):
-    early, late = one(), one(0.0)
+    early, late = single(), single(0.0)
     opt = build(name, [early, late], lr=1)
     early.grad = [1.0]
     for _ in range(9):
@@ -136,7 +131,7 @@ def test_paddles_lazy_mode():
 
 
 def test_paddles_multi_precision_and_rescale_grad():
-    wide, narrow = one(dtype=eo.float32), one(dtype=eo.bfloat16)
+    wide, narrow = single(dtype=eo.float32), single(dtype=eo.bfloat16)
     opt = paddle.Momentum([wide], 2**-10, weight_decay=1.0, multi_precision=True, rescale_grad=0.5)
     opt.add_param_group({"params": [narrow]})
     wide.grad = narrow.grad = [1.0]
@@ -146,7 +141,7 @@ def test_paddles_multi_precision_and_rescale_grad():
 
 
 def test_optax_corners():
-    x = one(0.0)
+    x = single(0.0)
     x.grad = [1.0]
     with pytest.warns(UserWarning, match="makes the loss larger"):
         optax.adadelta([x]).step()
@@ -298,8 +293,8 @@ def test_refused_calls_change_nothing():
     opt, untouched = singa.Adam(), singa.Adam()
     push(opt, params, 1)
     refused = [
-        (lambda: opt.apply("new", one(), [1.0, 2.0]), "shape"),
-        (lambda: opt.apply("a", one(), [1.0]), "shape changed"),
+        (lambda: opt.apply("new", single(), [1.0, 2.0]), "shape"),
+        (lambda: opt.apply("a", single(), [1.0]), "shape changed"),
         (lambda: opt.apply("again", params[0], np.ones((5, 7))), "listed twice"),
         (lambda: opt.apply("new", [1.0], [1.0]), "in place"),
         (lambda: opt.apply("a", params[0], None), "no gradient"),
@@ -333,7 +328,7 @@ def test_calling_the_optimizer_on_a_loss():
 
 
 def test_step_does_not_update_again_what_was_pushed():
-    pushed, waiting = one(), one()
+    pushed, waiting = single(), single()
     opt = singa.SGD(0.25, params=[pushed, waiting])
     pushed.grad = waiting.grad = [1.0]
     opt.apply("w", pushed, pushed.grad)

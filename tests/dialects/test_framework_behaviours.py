@@ -1,10 +1,10 @@
 """Five behaviours of Paddle, SINGA and OneFlow, each against a formula written out here."""
 
 import itertools
-import struct
 
 import numpy as np
 import pytest
+from oracles import nearest, truncate
 
 import edu_optim as eo
 from edu_optim import nn, optim
@@ -90,16 +90,6 @@ def test_sparse_momentum_with_a_master_copy(index_dtype, rng, parameter):
 
 
 # Paddle's bfloat16 SGD, emulated one number at a time
-
-
-def truncate(x):
-    (bits,) = struct.unpack("I", struct.pack("f", x))
-    return struct.unpack("f", struct.pack("I", bits & 0xFFFF0000))[0]
-
-
-def nearest(x):
-    (bits,) = struct.unpack("I", struct.pack("f", x))
-    return struct.unpack("f", struct.pack("I", (bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000))[0]
 
 
 ROUNDINGS = pytest.mark.parametrize("cut", [truncate, nearest])

@@ -9,9 +9,9 @@ import warnings
 
 import numpy as np
 import pytest
-from helpers import assert_same_bits
+from helpers import assert_same_bits, with_every_pair
 from kernels.test_executors import MODES, RULES, awkward, everything, make_data, policies
-from kernels.test_rounding import NAMED, probes
+from oracles import NAMED, probes
 
 import edu_optim as eo
 from edu_optim import kernels, optim
@@ -56,7 +56,14 @@ def check(*case):
         assert_same_bits(actual, expected)
 
 
-@pytest.mark.parametrize(("dtype", "policy"), list(policies()), ids=str)
+def policy_cases():
+    """Each needs a compilation, so the whole product is left to the runs that ask for a GPU."""
+    cases = list(policies())
+    few = with_every_pair(cases)
+    return [case if case in few else pytest.param(*case, marks=pytest.mark.gpu) for case in cases]
+
+
+@pytest.mark.parametrize(("dtype", "policy"), policy_cases(), ids=str)
 def test_every_policy(cupy, dtype, policy):
     check(formulas.adam, {}, dtype, policy, make_data(dtype, [257, 66]))
 

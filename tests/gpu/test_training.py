@@ -4,6 +4,7 @@ import numpy as np
 import optimizer_cases as cases
 import pytest
 import runs
+from hand_written import HandWritten
 from helpers import assert_same_bits
 from runs import frozen
 
@@ -148,19 +149,6 @@ def test_state_can_be_read_assigned_and_put_under_another_policy(cupy):
         cases.train(opt, params, 1)
         results.append((snapshot(params, opt), repr(opt.explain(params[1], 3))))
     assert results[0] == results[1]
-
-
-class HandWritten(optim.Optimizer):
-    def __init__(self, params, lr):
-        super().__init__(params, {"lr": lr})
-
-    @eo.no_grad()
-    def step(self, closure):
-        closure()
-        for param in self.param_groups[0]["params"]:
-            velocity = self.state[param].setdefault("velocity", eo.zeros_like(param))
-            velocity.mul_(0.5).add_(param.grad)
-            param -= self.param_groups[0]["lr"] * velocity
 
 
 @pytest.mark.parametrize("devices", [("cuda", "cpu"), ("cpu", "cuda")], ids=str)

@@ -7,58 +7,14 @@ import pytest
 from helpers import assert_same_bits
 from hypothesis import given
 from hypothesis import strategies as st
+from oracles import GFLOAT_MODES, NAMED, gfloat_format, gfloat_round, probes
 
 import edu_optim as eo
 from edu_optim.kernels import rounded, sum_rows, widen
 from edu_optim.kernels.reference.rounding import random_bits, round_values, stream_key
 
-NAMED = [eo.bfloat16, eo.float16, eo.float8_e4m3fn, eo.float8_e5m2]
 CUSTOM = [eo.Format(*bits) for bits in [(2, 1), (3, 2), (4, 3), (5, 4), (6, 9), (8, 2), (7, 8)]]
 SATURATING = [format.saturating() for format in (*NAMED, eo.Format(3, 2))]
-MODES = {
-    "nearest": gfloat.RoundMode.TiesToEven,
-    "truncate": gfloat.RoundMode.TowardZero,
-    "ceil": gfloat.RoundMode.TowardPositive,
-    "floor": gfloat.RoundMode.TowardNegative,
-}
-
-
-def gfloat_format(format):
-    if not format.infinities:
-        return gfloat.formats.format_info_ocp_e4m3
-    return gfloat.FormatInfo(
-        format.name,
-        k=format.bits,
-        precision=format.mantissa_bits + 1,
-        bias=2 ** (format.exponent_bits - 1) - 1,
-        is_signed=True,
-        domain=gfloat.Domain.Extended,
-        has_nz=True,
-        num_high_nans=2**format.mantissa_bits - 1,
-        has_subnormals=True,
-        is_twos_complement=False,
-    )
-
-
-@np.errstate(all="ignore")
-def gfloat_round(values, format, mode):
-    info, values = gfloat_format(format), values.astype(np.float64)
-    result = gfloat.round_ndarray(info, values, MODES[mode], sat=format.saturate)
-    infinity = values if format.infinities else np.nan  # stays visible, even when saturating
-    return np.where(np.isinf(values), infinity, result)
-
-
-@np.errstate(all="ignore")
-def probes(format, dtype):
-    """Every value of the format, the midpoints, and the neighbours of both in `dtype`."""
-    values = gfloat.decode_ndarray(gfloat_format(format), np.arange(2 ** (format.bits - 1)))
-    values = values[np.isfinite(values)]
-    values = np.append(values, 2 * values[-1] - values[-2])
-    tiny = values[1] * 2.0 ** -np.arange(1, 70)
-    points = np.concatenate([values, (values[1:] + values[:-1]) / 2, tiny, [1e38, np.inf, np.nan]])
-    points = points.astype(dtype)
-    points = np.concatenate([points, np.nextafter(points, np.inf), np.nextafter(points, -np.inf)])
-    return np.concatenate([points, -points])
 
 
 @pytest.mark.parametrize("source", [np.float32, np.float64])
@@ -73,7 +29,7 @@ def test_nearest_equals_ml_dtypes(instruction_set, format, source):
 @pytest.mark.parametrize("format", NAMED + CUSTOM + SATURATING, ids=str)
 def test_deterministic_modes_equal_gfloat(format, source, monkeypatch):
     values = probes(format, source)
-    for mode in MODES:
+    for mode in GFLOAT_MODES:
         expected = gfloat_round(values, format, mode)
         assert_same_bits(round_values(values, format, mode), expected.astype(source), mode)
         for name in eo.kernels.cpu.machine.INSTRUCTION_SETS:
@@ -86,7 +42,7 @@ def test_deterministic_modes_equal_gfloat(format, source, monkeypatch):
 @given(
     st.integers(2, 8),
     st.integers(1, 23),
-    st.sampled_from(list(MODES)),
+    st.sampled_from(list(GFLOAT_MODES)),
     st.lists(st.floats() | st.floats(width=32) | st.floats(-4, 4), min_size=1, max_size=40),
 )
 def test_any_format_equals_gfloat(exponent_bits, mantissa_bits, mode, numbers):
@@ -129,7 +85,7 @@ def test_edges(value, format, expected):
     assert_same_bits(eo.round_to(value, format).astype(np.float64), np.float64(expected))
 
 
-@pytest.mark.parametrize("mode", [*MODES, "stochastic"])
+@pytest.mark.parametrize("mode", [*GFLOAT_MODES, "stochastic"])
 @pytest.mark.parametrize("format", NAMED, ids=str)
 def test_nan_stays_nan(instruction_set, format, mode):
     nans = np.array([0x7F800001, 0x7FFFFFFF, 0xFFFFFFFF] * 20, np.uint32).view(np.float32)

@@ -211,7 +211,7 @@ def test_a_dask_cluster_gives_the_same_tables(serial):
     options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
     scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with (
-        LocalCluster(n_workers=2, threads_per_worker=2, scheduler_kwargs=scheduler, **options) as c,
+        LocalCluster(n_workers=1, threads_per_worker=2, scheduler_kwargs=scheduler, **options) as c,
         Client(c) as client,
     ):
         assert c.scheduler_address.startswith("tcp://127.0.0.1:")

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from lab.test_monitor import HandWritten
+from hand_written import HandWritten
 
 import edu_optim as eo
 from edu_optim import lab, optim

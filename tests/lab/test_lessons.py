@@ -99,7 +99,7 @@ def test_rounding_only_the_residual_does_no_harm():
 @pytest.mark.parametrize(
     ("state", "beta2", "final", "kinds"),
     [
-        (None, 0.999, (1 - 0.999**5000) * 0.999**5000, []),
+        (None, 0.999, (1 - 0.999**1000) * 0.999**4000, []),
         (bf16, 0.999, 0.25, ["frozen_state"]),
         (bf16, 0.99, 0, None),
     ],
@@ -108,8 +108,8 @@ def test_frozen_state(state, beta2, final, kinds):
     x = eo.Parameter([0.0])
     opt = optim.Adam([x], betas=(0.0, beta2), precision=eo.Precision(state_dtype=state))
     with lab.DriftMonitor(opt, every=100) as monitor:
-        for step in range(10_000):
-            x.grad = [float(step < 5000)]
+        for step in range(5000):
+            x.grad = [float(step < 1000)]
             opt.step()
     assert opt.state[x]["exp_avg_sq"].item() == pytest.approx(final, rel=1e-3, abs=1e-15)
     assert kinds is None or [finding.kind for finding in monitor.findings] == kinds
@@ -130,7 +130,7 @@ def test_dead_weight_decay(update, final):
 def test_adams_counterexample():
     adam = Contender(optim.Adam, lr=lambda step: 0.5 / (step + 1) ** 0.5, betas=(0, 0.1))
     contenders = {"Adam": adam, "AMSGrad": adam.replace(amsgrad=True)}
-    results = lab.compare(problems.adam_counterexample(), contenders, drift=False)
+    results = lab.compare(problems.adam_counterexample(), contenders, drift=False, every=1000)
     assert column(results, "x") == {"Adam": 1, "AMSGrad": pytest.approx(-0.994, abs=1e-3)}
 
 

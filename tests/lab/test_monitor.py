@@ -8,6 +8,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from hand_written import HandWritten, heavy_ball
 from helpers import assert_same_bits
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,31 +18,6 @@ from edu_optim import dialects, lab, optim, schedules
 from edu_optim.formats import generator
 
 SHAPE = (12, 5)
-
-
-@eo.rule
-def heavy_ball(param, grad, velocity=0.0, *, lr):
-    velocity = 0.9 * velocity + grad
-    return param - lr * velocity, velocity
-
-
-class HandWritten(optim.Optimizer):
-    def __init__(self, params, lr, weight_decay=0.0):
-        super().__init__(params, {"lr": lr, "weight_decay": weight_decay})
-
-    def step(self, closure=None):
-        loss = closure() if closure else None
-        with eo.no_grad():
-            for group in self.param_groups:
-                for param in (p for p in group["params"] if p.grad is not None):
-                    grad = param.grad
-                    if isinstance(grad, eo.SparseGrad):
-                        grad = eo.Tensor(grad.to_dense(param.shape))
-                    velocity = self.state[param].setdefault("velocity", eo.zeros_like(param))
-                    velocity.mul_(0.5).add_(grad)
-                    param.mul_(1 - group["lr"] * group["weight_decay"])
-                    param -= group["lr"] * velocity
-        return loss
 
 
 OPTIMIZERS = {

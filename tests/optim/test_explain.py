@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from helpers import assert_same_bits
+from helpers import ROUNDINGS, assert_same_bits
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -39,7 +39,6 @@ DIALECTS = [
     if hasattr(getattr(module, name), "explain") and name != "Optimizer"
 ]
 NARROW = [eo.bfloat16, eo.float16, eo.float8_e5m2, eo.float8_e4m3fn.saturating(), eo.Format(6, 4)]
-ROUNDINGS = ["nearest", "truncate", "stochastic", "ceil", "floor"]
 
 
 @st.composite

@@ -5,7 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import assert_same_bits, run_python
+from helpers import assert_same_bits, run_python, single
 from hypothesis import given
 from hypothesis import strategies as st
 from optimizer_cases import (
@@ -102,10 +102,10 @@ def test_stochastic_rounding_moves_an_eighth_of_the_elements(name, backend):
         build(name, [param], lr, **policy, **({"max_iter": 1} if "LBFGS" in name else {})).step(
             closure
         )
-        return 1.5 - np.array(param.tolist())
+        return 1.5 - param.numpy().astype(np.float64)
 
     lr = 1e-3 * (spacing / 8) / moved(1e-3, eo.float64).mean()
-    assert moved(lr, eo.float64) == pytest.approx(spacing / 8, rel=1e-3)
+    np.testing.assert_allclose(moved(lr, eo.float64), spacing / 8, rtol=1e-3)
     change = moved(lr, eo.bfloat16, precision=eo.Precision(rounding="stochastic"))
     assert set(np.unique(change)) == {0, spacing}
     assert np.mean(change == spacing) == pytest.approx(1 / 8, abs=0.01)  # 4.3 standard deviations
@@ -249,31 +249,27 @@ def steps(opt, param, grads):
     return values
 
 
-def scalar(value):
-    return eo.Parameter(np.array([value], np.float64))
-
-
 @pytest.mark.parametrize("sparse", ["exact", "lazy"])
 @pytest.mark.parametrize("grad", [np.array([1e-8]), eo.SparseGrad([0], np.array([1e-8]))])
 def test_adam_adds_eps_in_one_place_for_any_gradient(grad, sparse, backend):
-    x = scalar(0)
+    x = single(0)
     assert steps(optim.Adam([x], lr=1, sparse=sparse), x, [grad]) == pytest.approx([-0.5])
 
 
 def test_sparse_adam_adds_eps_before_the_bias_correction(backend):
-    x = scalar(0)
+    x = single(0)
     expected = -(0.001**0.5) / (0.001**0.5 + 1)  # -0.0307
     assert steps(optim.SparseAdam([x], lr=1), x, [[1e-8]]) == pytest.approx([expected])
 
 
 def test_the_first_gradient_is_not_damped(backend):
-    x = scalar(0)
+    x = single(0)
     opt = optim.SGD([x], lr=1, momentum=0.9, dampening=0.5)
     assert steps(opt, x, [[1], [1]]) == pytest.approx([-1, -2.4])
 
 
 def test_steps_are_counted_for_each_parameter(backend):
-    early, late = scalar(0), scalar(1)
+    early, late = single(0), single(1)
     opt = optim.AdamW([{"params": [early]}, {"params": [late]}], lr=0.1, weight_decay=0.5)
     steps(opt, early, [[1]] * 100)
     assert late.item() == 1
@@ -283,13 +279,13 @@ def test_steps_are_counted_for_each_parameter(backend):
 
 
 def test_zero_gradients(backend):
-    x, y = scalar(1), scalar(0)
+    x, y = single(1), single(0)
     assert steps(optim.AdamW([x], lr=0.1, weight_decay=0.1), x, [[0]]) == pytest.approx([0.99])
     assert steps(optim.Adamax([y]), y, [[0]]) == [0]
 
 
 def test_nesterov_leaves_the_gradient_alone(backend):
-    x = scalar(0)
+    x = single(0)
     opt = optim.SGD([x], lr=1, momentum=0.9, nesterov=True)
     assert steps(opt, x, [[1]]) == pytest.approx([-1.9])
     assert x.grad.item() == 1

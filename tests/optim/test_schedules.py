@@ -5,6 +5,8 @@ import pickle
 
 import numpy as np
 import pytest
+from hand_written import HandWritten
+from helpers import run, single
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -53,14 +55,7 @@ VALUES = [
 
 
 def one(value=0.0):
-    param = eo.Parameter(np.array([value]))
-    param.grad = np.ones(1)
-    return param
-
-
-def run(optimizer, steps):
-    for _ in range(steps):
-        optimizer.step()
+    return single(value, grad=1.0)
 
 
 @pytest.mark.parametrize(("schedule", "expected"), VALUES, ids=repr)
@@ -149,20 +144,9 @@ def test_any_number_can_be_scheduled_even_inside_betas(backend):
         assert param.item() == pytest.approx(p, rel=1e-13)
 
 
-class Descent(optim.Optimizer):
-    def __init__(self, params, lr):
-        super().__init__(params, {"lr": lr})
-
-    @eo.no_grad()
-    def step(self):
-        for group in self.param_groups:
-            for param in group["params"]:
-                param -= group["lr"] * param.grad
-
-
 def test_a_hand_written_optimizer_follows_a_schedule():
     param = one()
-    run(Descent([param], lr=Linear(4, 0, 4)), 6)
+    run(HandWritten([param], lr=Linear(4, 0, 4), momentum=0), 6)
     assert param.item() == -10
 
 
@@ -174,7 +158,7 @@ def test_a_schedule_that_goes_negative_is_refused_before_the_update():
     assert (param.item(), optimizer.steps) == (-1, 1)
 
 
-@pytest.mark.parametrize("kind", [optim.SGD, Descent])
+@pytest.mark.parametrize("kind", [optim.SGD, HandWritten])
 @pytest.mark.parametrize("schedule_first", [True, False])
 def test_restoring_in_either_order(kind, schedule_first):
     def schedule():

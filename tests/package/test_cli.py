@@ -70,6 +70,7 @@ def test_an_interrupt_keeps_an_older_figure(tmp_path, monkeypatch, capsys):
         raise KeyboardInterrupt
 
     (old := tmp_path / "old.png").write_bytes(b"old")
+    eo.set_num_threads(1)  # so that no workers are started
     monkeypatch.setattr(lab, "compare", interrupt)
     assert cli.main(["demo", "--out", str(old)]) == 130
     assert old.read_bytes() == b"old" and "Interrupted" in capsys.readouterr().err

@@ -1,10 +1,52 @@
 """Small pieces that many test files share."""
 
+import itertools
 import os
 import subprocess
 import sys
 
 import numpy as np
+
+import edu_optim as eo
+
+ROUNDINGS = ["nearest", "truncate", "stochastic", "ceil", "floor"]
+
+
+def parameter(size=3, dtype=eo.float32, seed=0):
+    """Random values, with a random gradient."""
+    start, grad = np.random.default_rng(seed).normal(size=(2, size))
+    param = eo.Parameter(start, dtype)
+    param.grad = eo.round_to(grad, dtype)
+    return param
+
+
+def single(value=1.0, dtype=eo.float64, grad=None):
+    """A parameter of one element."""
+    param = eo.Parameter([float(value)], dtype)
+    param.grad = None if grad is None else [grad]
+    return param
+
+
+def run(optimizer, steps):
+    """Step with the gradients that are there."""
+    for _ in range(steps):
+        optimizer.step()
+    return optimizer
+
+
+def with_every_pair(cases):
+    """A few of the (dtype, policy) `cases`, in which any two settings that ever meet still do."""
+
+    def pairs(dtype, policy):
+        state = "own" if policy.get("state_dtype") == dtype else policy.get("state_dtype")
+        settings = policy | {"dtype": dtype, "state_dtype": state}
+        return set(itertools.combinations(sorted(map(str, settings.items())), 2))
+
+    chosen, unmet = [], [pairs(*case) for case in cases]
+    while met := max(unmet, key=len):
+        chosen.append(cases[unmet.index(met)])
+        unmet = [own - met for own in unmet]
+    return chosen
 
 
 def assert_same_bits(actual, expected, message=""):

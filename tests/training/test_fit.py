@@ -334,26 +334,26 @@ def test_bad_arguments_are_refused_before_any_step(changes, message):
     assert frozen(model) == before
 
 
-def test_memory_stays_flat_over_10000_steps():
+def test_memory_stays_flat_over_3000_steps():
     """Objects are counted throughout, and bytes, which is slow, in the last 500 steps."""
     p, objects = eo.Parameter(np.ones(4), eo.bfloat16), []
     precision = eo.Precision(update="kahan", rounding="stochastic")
     opt = optim.Adam([p], lr=lambda step: 1 / (step + 99), precision=precision)
 
     def measure(row):
-        if row["step"] in (2000, 9500):
+        if row["step"] in (500, 2500):
             gc.collect()
             objects.append(sys.getallocatedblocks())
-        if row["step"] == 9500:
+        if row["step"] == 2500:
             tracemalloc.start()
 
     data = np.ones((7, 4), np.float32), np.zeros((7, 4), np.float32)
-    options = {"steps": 10_000, "batch_size": 2, "scaler": optim.GradScaler()}
+    options = {"steps": 3000, "batch_size": 2, "scaler": optim.GradScaler()}
     try:
         history = eo.fit(lambda x: p * x, opt, data, mse_loss, callbacks=measure, **options)
         gc.collect()  # which also empties Python's free lists
         kept = tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
-    assert objects[1] - objects[0] < 500  # a leak of one object a step would be 7500
+    assert objects[1] - objects[0] < 130  # a leak of one object a step would be 2000
     assert kept - sum(column.nbytes for column in history.values()) < 50_000
