@@ -1,6 +1,9 @@
-"""Tensors and reverse-mode automatic differentiation."""
+"""Tensors and reverse-mode automatic differentiation.
 
-from .tensor import Tensor, as_tensor, wrap  # isort: skip (first: the operations refer back to it)
+Read value.py, operation.py (the forward pass) and graph.py (the backward pass): they are the core.
+ops/ builds on the core, and tensor.py on both.
+"""
+
 from .access import (
     array_of,
     gradient_of,
@@ -16,6 +19,7 @@ from .modes import autocast, enable_grad, no_grad
 from .operation import differentiable
 from .parameter import Parameter, SparseParameter
 from .sparse import SparseGrad
+from .tensor import Tensor, as_tensor, wrap
 from .writes import Watch, clock
 
 __all__ = [

@@ -43,6 +43,11 @@ def positions_of(x: Tensor, grad: SparseGrad) -> np.ndarray:
     return x._positions(grad)
 
 
+def locate(x: Tensor, ids: np.ndarray) -> np.ndarray:
+    """Where the rows `ids` are in `x`'s array. Only for a SparseParameter is that not `ids`."""
+    return x._locate(ids)
+
+
 def leaves_of(result: Tensor) -> list[Tensor]:
     """The tensors that `result.backward()` gives a gradient, in an order that the graph fixes."""
     found, seen = [result], {result}

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from ..formats import FORMAT_OF_DTYPE, Format, as_format, float32, float64
 from ..kernels import reformat, widen
 from ..kernels.device import any_array, as_device, on_gpu, to_device, to_host
-from . import tensor
-
-DType: TypeAlias = Any  # a Format; for integers and booleans, a NumPy dtype
+from .value import DType, Value, wrap
 
 
 def as_dtype(dtype: Any) -> DType:
@@ -38,7 +36,7 @@ def as_array(data: Any, dtype: Any = None, device: str | None = None) -> tuple[n
 
 
 def _converted(data: Any, dtype: Any) -> tuple[np.ndarray, DType]:
-    array = data._data if isinstance(data, tensor.Tensor) else any_array(data)
+    array = data._data if isinstance(data, Value) else any_array(data)
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
     given: DType = getattr(data, "dtype", None)
@@ -64,9 +62,14 @@ def _converted(data: Any, dtype: Any) -> tuple[np.ndarray, DType]:
     return array if dtype == given else reformat(array, given, dtype), dtype
 
 
+def as_value(data: Any, device: str | None = None) -> Any:
+    """A tensor as it is, wherever it is. Other data becomes a tensor on `device`."""
+    return data if isinstance(data, Value) else wrap(*as_array(data, None, device))
+
+
 def as_indices(indices: Any, what: str) -> np.ndarray:
     """`indices` as a new int64 array on the CPU, to be checked. `what` names them in an error."""
-    holds_integers = isinstance(indices, tensor.Tensor) and not isinstance(indices.dtype, Format)
+    holds_integers = isinstance(indices, Value) and not isinstance(indices.dtype, Format)
     array = np.asarray(to_host(indices._data if holds_integers else indices))
     if array.dtype.kind not in "iu" and array.size:
         raise TypeError(
@@ -89,7 +92,7 @@ def check_range(indices: np.ndarray, count: int, what: str) -> None:
 
 def check_device(data: Any, device: str, what: str) -> None:
     """Lists and NumPy arrays go wherever they are needed. A tensor or CuPy array never does."""
-    is_tensor = isinstance(data, tensor.Tensor)
+    is_tensor = isinstance(data, Value)
     found = data.device if is_tensor else "cuda" if on_gpu(data) else device
     if found != device:
         raise ValueError(
@@ -105,7 +108,7 @@ def parse_target(targets: tuple[Any, ...], dtype: Any, device: Any) -> tuple[DTy
             device = target
         else:
             dtype = target if isinstance(target, type) else getattr(target, "dtype", target)
-            device = target.device if isinstance(target, tensor.Tensor) else device
+            device = target.device if isinstance(target, Value) else device
     return None if dtype is None else as_dtype(dtype), None if device is None else as_device(device)
 
 

@@ -19,8 +19,8 @@ from .creation import (
     zeros,
     zeros_like,
 )
-from .elementwise import absolute as abs
-from .elementwise import (
+from .ops.elementwise import absolute as abs
+from .ops.elementwise import (
     clamp,
     cos,
     exp,
@@ -35,8 +35,8 @@ from .elementwise import (
     tanh,
     where,
 )
-from .reductions import argmax, matmul, max, mean, min, softmax, sum
-from .shapes import cat, flatten, stack, tril, triu
+from .ops.reductions import argmax, matmul, max, mean, min, softmax, sum
+from .ops.shapes import cat, flatten, stack, tril, triu
 
 __all__ = [
     "tensor",

@@ -6,37 +6,14 @@ On its way a gradient is a float32 or float64 array that holds numbers of its te
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..formats import Format
 from ..kernels.device import copied, is_plain
-from . import tensor
 from .modes import Mode, current_mode
 from .sparse import SparseGrad, scatter
-from .writes import clock
-
-
-class Node:
-    """One recorded operation."""
-
-    __slots__ = ("backward", "cast", "keeps_grad", "mode", "name", "operands", "time")
-
-    def __init__(
-        self,
-        name: str,
-        operands: Sequence[Any],
-        backward: Callable[[Any], Any],
-        mode: Mode,
-        cast: Format | None,
-    ) -> None:
-        self.name, self.operands, self.mode = name, operands, mode
-        self.backward: Callable[[Any], Any] | None = backward
-        self.cast = cast  # the format that autocast gave the operands, if any
-        self.time = next(clock)
-        self.keeps_grad = False
+from .value import Node, Value, wrap
 
 
 class Slices(NamedTuple):
@@ -52,10 +29,10 @@ Gradient: TypeAlias = Any  # an array or Slices
 
 
 @np.errstate(all="ignore")
-def backward(root: tensor.Tensor, seed: np.ndarray, retain_graph: bool) -> None:
+def backward(root: Value, seed: np.ndarray, retain_graph: bool) -> None:
     """Add the gradient of `root` to every leaf. If anything fails, no `.grad` has changed."""
-    gradients: dict[tensor.Tensor, Gradient] = {root: seed}
-    receivers: dict[tensor.Tensor, Mode] = {}
+    gradients: dict[Value, Gradient] = {root: seed}
+    receivers: dict[Value, Mode] = {}
     queue, visited = [], []
     if root._node is None:
         receivers[root] = current_mode.get()
@@ -86,9 +63,7 @@ def backward(root: tensor.Tensor, seed: np.ndarray, retain_graph: bool) -> None:
             node.backward, node.operands = None, ()
 
 
-def _operand_gradients(
-    node: Node, result: tensor.Tensor, grad: np.ndarray
-) -> list[tuple[tensor.Tensor, Gradient]]:
+def _operand_gradients(node: Node, result: Value, grad: np.ndarray) -> list[tuple[Value, Gradient]]:
     """Run one operation backward: each wanted gradient, in its operand's shape and format."""
     if node.backward is None:
         raise RuntimeError(
@@ -107,7 +82,7 @@ def _operand_gradients(
         )
     wanted = []
     for position, x in enumerate(node.operands):
-        if not isinstance(x, tensor.Tensor):
+        if not isinstance(x, Value):
             continue
         if x._writes.time > node.time:
             raise _changed_in_place(x, node)
@@ -129,7 +104,7 @@ def _operand_gradients(
     return wanted
 
 
-def _changed_in_place(culprit: tensor.Tensor, node: Node) -> RuntimeError:
+def _changed_in_place(culprit: Value, node: Node) -> RuntimeError:
     name = getattr(culprit, "name", None) or f"A tensor of shape {culprit.shape}"
     return RuntimeError(
         f"{name} had an in-place change after {node.name} used it, so the gradient would be "
@@ -152,7 +127,7 @@ def _unbroadcast(gradient: np.ndarray, shape: tuple[int, ...], name: str) -> np.
     return gradient.sum(axes).reshape(shape)
 
 
-def _gathered(slices: Slices, x: tensor.Tensor, mode: Mode) -> Gradient:
+def _gathered(slices: Slices, x: Value, mode: Mode) -> Gradient:
     if not slices.sparse or slices.axis is None or x._node is not None:
         return _dense(slices, x, mode)
     if mode.stepwise:
@@ -161,7 +136,7 @@ def _gathered(slices: Slices, x: tensor.Tensor, mode: Mode) -> Gradient:
     return slices
 
 
-def _dense(gradient: Gradient, x: tensor.Tensor, mode: Mode) -> np.ndarray:
+def _dense(gradient: Gradient, x: Value, mode: Mode) -> np.ndarray:
     if not isinstance(gradient, Slices):
         return gradient
     axis = gradient.axis or 0
@@ -171,7 +146,7 @@ def _dense(gradient: Gradient, x: tensor.Tensor, mode: Mode) -> np.ndarray:
     return scatter(indices, values, axis, x.shape)
 
 
-def _add(first: Gradient, second: Gradient, x: tensor.Tensor, mode: Mode) -> Gradient:
+def _add(first: Gradient, second: Gradient, x: Value, mode: Mode) -> Gradient:
     """The sum of two gradients of `x`. It stays sparse if both list slices along one axis."""
     if isinstance(first, Slices) and isinstance(second, Slices) and first.axis == second.axis:
         indices = np.concatenate([first.indices, second.indices])
@@ -180,9 +155,7 @@ def _add(first: Gradient, second: Gradient, x: tensor.Tensor, mode: Mode) -> Gra
     return mode.round(_dense(first, x, mode) + _dense(second, x, mode), x.dtype)
 
 
-def _total(
-    x: tensor.Tensor, gradient: Gradient, mode: Mode, taken: set[int]
-) -> tensor.Tensor | SparseGrad:
+def _total(x: Value, gradient: Gradient, mode: Mode, taken: set[int]) -> Value | SparseGrad:
     """The new `x.grad`: the old one plus `gradient`, in memory of its own."""
     old = x._grad
     if type(old) is SparseGrad:
@@ -192,10 +165,11 @@ def _total(
         gradient = _add(old._wide(), gradient, x, mode)
 
     if isinstance(gradient, Slices):
-        stored = tensor.wrap(mode.store(gradient.values, x.dtype).copy(), x.dtype)
-        return x._sparse_grad(gradient.indices, stored, gradient.axis or 0)
+        stored = wrap(mode.store(gradient.values, x.dtype).copy(), x.dtype)
+        ids = gradient.indices if gradient.axis else x._ids(gradient.indices)
+        return SparseGrad(ids, stored, gradient.axis or 0)
     array = mode.store(gradient, x.dtype) if x.dtype.is_narrow else gradient
     if array.base is not None or id(array) in taken or not is_plain(array):
         array = copied(array)
     taken.add(id(array))
-    return tensor.wrap(array, x.dtype)
+    return wrap(array, x.dtype)

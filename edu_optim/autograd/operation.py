@@ -8,25 +8,31 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 
 from ..formats import Format, float32, float64
 from ..kernels import widen
 from ..kernels.device import any_array, on_gpu, to_device
-from . import tensor
-from .data import as_array, check_device
-from .graph import Node
+from .data import as_array, as_value, check_device
 from .modes import DEFAULT_MODE, Mode, current_mode, recording
+from .value import DType, Node, T, Value, wrap
+from .writes import clock
 
 Array: TypeAlias = Any  # a NumPy or CuPy array, or a Python number where the caller gave one
 Result: TypeAlias = tuple[Array, Callable[[Array], Any] | None]  # the value and its backward
 Function: TypeAlias = Callable[..., Result]
-Operation: TypeAlias = "Callable[..., tensor.Tensor]"
 Kind: TypeAlias = Literal["computes", "product", "moves"]
 
 _SCALARS = (np.generic, float, int)
+
+
+class Operation(Protocol):
+    """For type checkers: a function that can also be a method of Tensor, and then returns one."""
+
+    def __call__(self, *operands: Any, **options: Any) -> Any: ...
+    def __get__(self, x: Value[T] | None, owner: Any) -> Callable[..., T]: ...
 
 
 def differentiable(function: Function) -> Operation:
@@ -62,7 +68,7 @@ def rearrangement(function: Function) -> Operation:
 def untracked(formula: Callable[..., Array]) -> Operation:
     """An operation with no gradient, such as a comparison. All its arguments are operands."""
 
-    def operation(*operands: Any, **options: Any) -> tensor.Tensor:
+    def operation(*operands: Any, **options: Any) -> Any:
         return _apply(lambda *xs: (formula(*xs, **options), None), "computes", operands, {})
 
     return operation
@@ -77,7 +83,7 @@ def _operation(function: Function, kind: Kind) -> Operation:
     count = len(parameters) - len(option_names)
 
     @functools.wraps(function)
-    def operation(*operands: Any, **options: Any) -> tensor.Tensor:
+    def operation(*operands: Any, **options: Any) -> Any:
         if len(operands) > count and not takes_any_number:  # options by position: x.sum(1)
             given = dict(zip(option_names, operands[count:], strict=False))
             if len(operands) > count + len(given) or not given.keys().isdisjoint(options):
@@ -95,9 +101,7 @@ def _operation(function: Function, kind: Kind) -> Operation:
 
 
 @np.errstate(all="ignore")  # an overflow is a result here, for the caller to look at
-def _apply(
-    function: Function, kind: Kind, operands: Sequence[Any], options: dict[str, Any]
-) -> tensor.Tensor:
+def _apply(function: Function, kind: Kind, operands: Sequence[Any], options: dict[str, Any]) -> Any:
     mode = current_mode.get()
     arrays = _usual_arrays(operands) if mode is DEFAULT_MODE else None
     if arrays is None:
@@ -113,19 +117,31 @@ def _apply(
         array = np.asarray(array)
 
     if kind == "moves":
-        result = tensor.wrap(array, operands[0].dtype)
+        result = wrap(array, operands[0].dtype)
     elif array.dtype.kind != "f":
-        result = tensor.wrap(array, array.dtype)
+        result = wrap(array, array.dtype)
     elif format.is_narrow or array.dtype is not format.storage:
-        result = tensor.wrap(mode.store(array, format), format)
+        result = wrap(mode.store(array, format), format)
     else:
-        result = tensor.wrap(array, format)
-    record(result, function.__name__, operands, backward, mode, cast)
+        result = wrap(array, format)
+    _record(result, function.__name__, operands, backward, mode, cast)
     return result
 
 
-def record(
-    result: tensor.Tensor,
+def convert(x: Value[T], dtype: DType) -> T:
+    """`x` in another dtype. Between two formats it rounds as an operation does, and is recorded."""
+    if not (isinstance(dtype, Format) and isinstance(x.dtype, Format)):
+        return wrap(*as_array(x, dtype))
+    mode = current_mode.get()
+    with np.errstate(over="ignore"):
+        array = mode.store(x._wide(), dtype)
+    result = wrap(array.copy() if array is x._data else array, dtype)
+    _record(result, "to", [x], lambda grad: grad, mode)
+    return result
+
+
+def _record(
+    result: Value,
     name: str,
     operands: Sequence[Any],
     backward: Callable[[Array], Any] | None,
@@ -136,7 +152,7 @@ def record(
     array, wanted = result._data, False
     is_view = array.base is not None
     for x in operands:
-        if isinstance(x, tensor.Tensor):
+        if isinstance(x, Value):
             wanted = wanted or x._requires_grad
             if array is x._data or (
                 is_view and type(array) is type(x._data) and np.may_share_memory(array, x._data)
@@ -144,14 +160,14 @@ def record(
                 result._writes = x._writes
     if wanted and backward is not None and recording.get() and type(result.dtype) is Format:
         result._requires_grad = True
-        result._node = Node(name, operands, backward, mode, cast)
+        result._node = Node(name, operands, backward, mode, cast, next(clock))
 
 
 def _usual_arrays(operands: Sequence[Any]) -> list[Array] | None:
     """A short cut past `_prepare`, if all operands are float32 tensors, or all float64."""
     arrays, first = [], operands[0]
     for x in operands:
-        if not isinstance(x, tensor.Tensor) or x.dtype is not first.dtype:
+        if not isinstance(x, Value) or x.dtype is not first.dtype:
             return None
         if type(x._data) is not type(first._data):  # on two devices
             return None
@@ -165,9 +181,9 @@ def _prepare(
     """The operands, their arrays, the format of a float result, and autocast's if it applies."""
     given, format = operands, _common_format(operands)
     if format is None:  # no float tensor to follow, so plain data keeps its own dtype
-        operands = [x if x is None or np.isscalar(x) else tensor.as_tensor(x) for x in operands]
-        if not any(isinstance(x, tensor.Tensor) for x in operands):
-            operands[0] = tensor.as_tensor(operands[0])
+        operands = [x if x is None or np.isscalar(x) else as_value(x) for x in operands]
+        if not any(isinstance(x, Value) for x in operands):
+            operands[0] = as_value(operands[0])
         format = _common_format(operands)
     cast = mode.product_format if kind == "product" and format else None
     format = cast or format
@@ -182,14 +198,14 @@ def _prepare(
 
 def _to_gpu(operand: Any, array: Array) -> Array:
     """Plain data follows a tensor to the GPU, and so does a tensor that is one fixed number."""
-    if isinstance(operand, tensor.Tensor) and (operand.ndim or operand._requires_grad):
+    if isinstance(operand, Value) and (operand.ndim or operand._requires_grad):
         check_device(operand, "cuda", "An operand")
     return to_device(array, "cuda") if isinstance(array, np.ndarray) else array
 
 
 def _common_format(operands: Sequence[Any]) -> Format | None:
     """The narrowest format that holds all float tensors. A 0-d tensor follows the others."""
-    floats = [x for x in operands if isinstance(x, tensor.Tensor) and type(x.dtype) is Format]
+    floats = [x for x in operands if isinstance(x, Value) and type(x.dtype) is Format]
     if not floats:
         return None
     format = floats[0].dtype
@@ -209,7 +225,7 @@ def _promote(first: Format, second: Format) -> Format:
 
 def _unwrap(operand: Any, format: Format | None, mode: Mode, cast: Format | None) -> Array:
     """An operand as the function sees it."""
-    if isinstance(operand, tensor.Tensor):
+    if isinstance(operand, Value):
         array, dtype = operand._data, operand.dtype
         if format is not None and dtype is format and not format.is_narrow:
             return array

@@ -82,7 +82,6 @@ class SparseParameter(Parameter):
             raise ValueError(f"Row {ids[counts > 1][0]} is listed twice. List each row once.")
 
     def _locate(self, ids: np.ndarray) -> np.ndarray:
-        """The positions in `_data` of the rows `ids`."""
         ids = np.asarray(ids)
         if len(self.indices):
             ranks = np.searchsorted(self.indices, ids, sorter=self._order)
@@ -103,5 +102,5 @@ class SparseParameter(Parameter):
         grad._check((self.height, *self.shape[1:]))
         return self._locate(grad.indices)
 
-    def _sparse_grad(self, positions: np.ndarray, values: Tensor, axis: int) -> SparseGrad:
-        return SparseGrad(positions if axis else self.indices[positions], values, axis)
+    def _ids(self, positions: np.ndarray) -> np.ndarray:
+        return self.indices[positions]

@@ -1,30 +1,35 @@
-"""Tensors: an array, its format, and its place in the graph."""
+"""Tensor: a Value, with the operations as its methods."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
 
 from ..formats import Format, bfloat16, float16, float32, float64
-from ..kernels import widen
 from ..kernels.cuda import streams
 from ..kernels.device import any_array, copied, device_of, on_gpu, to_host
-from . import elementwise, graph, inplace, reductions, shapes
-from .data import DType, as_array, as_dtype, check_device, parse_target
+from . import graph, value
+from .data import as_array, as_dtype, as_value, check_device, parse_target
 from .modes import current_mode
-from .operation import Operation, record, untracked
+from .operation import Operation, convert, untracked
+from .ops import elementwise, inplace, reductions, shapes
 from .sparse import SparseGrad
+from .value import DType, Value
 from .writes import Writes
 
+# The core's two ways to make a tensor, with the type that it cannot name
+wrap: Callable[[Any, DType], Tensor] = value.wrap
+as_tensor: Callable[..., Tensor] = as_value
 
-def _reflected(operation: Operation) -> Operation:
+
+def _reflected(operation: Operation) -> Callable[..., Tensor]:
     return lambda right, left: operation(left, right)
 
 
-class Tensor:
+class Tensor(Value["Tensor"]):
     """An array that remembers how it was computed, so that gradients can flow back.
 
     Args:
@@ -40,46 +45,20 @@ class Tensor:
     tensor([2., 4.])
     """
 
-    __slots__ = ("__weakref__", "_data", "_grad", "_node", "_requires_grad", "_writes", "dtype")
+    __slots__ = ()
     __array_priority__ = 1000  # `array * tensor` comes to us, not to NumPy
-
-    _data: np.ndarray
-    dtype: DType
-    _requires_grad: bool
-    _grad: Tensor | SparseGrad | None
-    _node: graph.Node | None
-    _writes: Writes
 
     def __init__(self, data: Any, dtype: Any = None, requires_grad: bool = False) -> None:
         if requires_grad and dtype is None and not hasattr(data, "__array__"):
             dtype = float32
-        self._hold(*as_array(data, dtype))
-        if isinstance(data, Tensor) and self._data is data._data:
-            self._writes = data._writes
+        self._data, self.dtype = as_array(data, dtype)
+        is_view = isinstance(data, Tensor) and self._data is data._data
+        self._writes = data._writes if is_view else Writes()
+        self._requires_grad, self._grad, self._node = False, None, None
         if requires_grad:
             self.requires_grad = True
 
-    def _hold(self, array: np.ndarray, dtype: DType) -> Self:
-        self._data, self.dtype, self._writes = array, dtype, Writes()
-        self._requires_grad, self._grad, self._node = False, None, None
-        return self
-
     # Reading
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The size of each axis."""
-        return self._data.shape
-
-    @property
-    def ndim(self) -> int:
-        """The number of axes."""
-        return self._data.ndim
-
-    @property
-    def device(self) -> str:
-        """Where the numbers are: "cpu" or "cuda"."""
-        return device_of(self._data)
 
     def size(self, dim: int | None = None) -> Any:
         """The shape, or the size of axis `dim`."""
@@ -114,11 +93,6 @@ class Tensor:
             )
         return self._wide().item()
 
-    def _wide(self) -> np.ndarray:
-        """The numbers in the dtype that they are computed in."""
-        is_narrow = isinstance(self.dtype, Format) and self.dtype.is_narrow
-        return widen(self._data, self.dtype) if is_narrow else self._data
-
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if on_gpu(self._data):
             if copy is False:
@@ -131,7 +105,7 @@ class Tensor:
         """`np.mean(tensor)` and the like see wide arrays, and are outside the graph."""
         if function is np.shape or function is np.ndim:
             return function(self._data)
-        return function(*_plain(args), **{name: _plain(value) for name, value in kwargs.items()})
+        return function(*_plain(args), **{name: _plain(x) for name, x in kwargs.items()})
 
     def __float__(self) -> float:
         return float(self.item())
@@ -172,8 +146,8 @@ class Tensor:
         return state[0], state[1] | {"_node": None, "dtype": self.dtype.name}
 
     def __setstate__(self, state: Any) -> None:
-        for name, value in ((state[0] or {}) | state[1]).items():
-            setattr(self, name, as_dtype(value) if name == "dtype" else value)
+        for name, saved in ((state[0] or {}) | state[1]).items():
+            setattr(self, name, as_dtype(saved) if name == "dtype" else saved)
 
     # Gradients
 
@@ -233,19 +207,6 @@ class Tensor:
         format = self.dtype if self.dtype == given.dtype else self.dtype.wide
         return wrap(copied(as_array(given, format, device)[0]), format)
 
-    def _locate(self, ids: np.ndarray) -> np.ndarray:
-        """The positions in `_data` of the rows `ids`. They differ for a SparseParameter."""
-        return ids
-
-    def _positions(self, grad: SparseGrad) -> np.ndarray:
-        """Where the slices of `grad` belong in `_data`, once checked."""
-        grad._check(self.shape)
-        return grad.indices
-
-    def _sparse_grad(self, positions: np.ndarray, values: Tensor, axis: int) -> SparseGrad:
-        """The gradient whose slices belong at `positions` in `_data`."""
-        return SparseGrad(positions, values, axis)
-
     def backward(self, gradient: Any = None, retain_graph: bool = False) -> None:
         """Add this tensor's gradient to the `.grad` of each leaf that it was computed from.
 
@@ -290,16 +251,8 @@ class Tensor:
         dtype, device = parse_target(targets, dtype, device)
         if device is not None and device != self.device:
             return shapes.move(self.to(dtype=dtype), device=device, format=dtype or self.dtype)
-        if dtype is None or dtype is self.dtype or dtype.name == self.dtype.name:
-            return self
-        if not (isinstance(dtype, Format) and isinstance(self.dtype, Format)):
-            return Tensor(self, dtype)
-        mode = current_mode.get()
-        with np.errstate(over="ignore"):
-            array = mode.store(self._wide(), dtype)
-        result = wrap(array.copy() if array is self._data else array, dtype)
-        record(result, "to", [self], lambda grad: grad, mode)
-        return result
+        is_there = dtype is None or dtype is self.dtype or dtype.name == self.dtype.name
+        return self if is_there else convert(self, dtype)
 
     def _widened(self) -> Tensor:
         """This tensor in the format that it is computed in."""
@@ -465,14 +418,7 @@ class Tensor:
         return self.to(np.bool_)
 
 
-def wrap(array: np.ndarray, dtype: DType) -> Tensor:
-    """A Tensor around an array that is known to be in the storage of `dtype`."""
-    return object.__new__(Tensor)._hold(array, dtype)
-
-
-def as_tensor(data: Any, device: str | None = None) -> Tensor:
-    """A tensor as it is, wherever it is. Other data becomes a tensor on `device`."""
-    return data if isinstance(data, Tensor) else wrap(*as_array(data, None, device))
+Value._result_class = Tensor
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:
@@ -481,7 +427,7 @@ def _read_only(array: np.ndarray) -> np.ndarray:
     return view
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return tuple(map(_plain, value))
-    return to_host(value._wide()) if isinstance(value, Tensor) else value
+def _plain(x: Any) -> Any:
+    if isinstance(x, list | tuple):
+        return tuple(map(_plain, x))
+    return to_host(x._wide()) if isinstance(x, Tensor) else x

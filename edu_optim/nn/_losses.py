@@ -7,10 +7,10 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from ..autograd import Tensor, as_tensor
+from ..autograd import Tensor, as_tensor, widened
 from ..autograd.data import as_indices, check_device, check_range, in_range
-from ..autograd.elementwise import logistic
 from ..autograd.operation import Array, Result, differentiable
+from ..autograd.ops.elementwise import logistic
 from ..formats import Format, check_choice
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
@@ -149,10 +149,10 @@ def cross_entropy(
         if in_range(labels, classes) and not 0 <= ignore_index < classes:
             return _cross_entropy(input, labels=labels, reduction=reduction)
 
-    log_chances = _classes_last(input._widened()).log_softmax(-1)
+    log_chances = _classes_last(widened(input)).log_softmax(-1)
     weight = _class_weights(weight, log_chances)
     if is_soft:
-        chances = (1 - label_smoothing) * _classes_last(as_tensor(given, input.device)._widened())
+        chances = (1 - label_smoothing) * _classes_last(widened(as_tensor(given, input.device)))
         chances = chances + label_smoothing / len(weight)
         losses = -(weight * chances * log_chances).sum(-1)
         total = losses.numel()
@@ -193,7 +193,7 @@ def nll_loss(
 ) -> Tensor:
     """`cross_entropy` with integer labels, for an `input` that is already `log_softmax`."""
     input = as_tensor(input)
-    log_chances = _classes_last(input._widened())
+    log_chances = _classes_last(widened(input))
     weight = _class_weights(weight, log_chances)
     losses, _, total = _picked(log_chances, _labels(input, as_tensor(target)), weight, ignore_index)
     return _reduce_weighted(losses, total, reduction, input)

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.elementwise import keep
 from ..autograd.operation import Array, Result, differentiable, matrix_product
+from ..autograd.ops.elementwise import keep
 
 
 def pair(name: str, value: Any, least: int = 1) -> tuple[int, int]:

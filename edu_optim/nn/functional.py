@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd import Tensor, as_tensor, elementwise
+from ..autograd import Tensor, as_tensor
+from ..autograd.access import array_of, locate
 from ..autograd.data import as_indices, check_range
-from ..autograd.elementwise import sigmoid, tanh
 from ..autograd.operation import Array, Result, differentiable, matrix_product
-from ..autograd.reductions import log_softmax, softmax
-from ..autograd.shapes import as_rows, take
+from ..autograd.ops.elementwise import logistic, relu, sigmoid, tanh
+from ..autograd.ops.reductions import log_softmax, softmax
+from ..autograd.ops.shapes import as_rows, take
 from ..formats import generator
 from ._losses import (
     binary_cross_entropy,
@@ -51,8 +52,6 @@ __all__ = [
     "binary_cross_entropy_with_logits",
 ]
 
-relu = elementwise.relu
-
 
 @matrix_product
 def linear(input: Array, weight: Array, bias: Array = None) -> Result:
@@ -86,10 +85,10 @@ def embedding(
     The row `padding_idx` gets no gradient. With `sparse`, the gradient is a `SparseGrad`.
     """
     weight = as_tensor(weight)
-    rows = weight._locate(as_indices(input, "Embedding ids"))
+    rows = locate(weight, as_indices(input, "Embedding ids"))
     if padding_idx is not None:
         padding_idx = _padding_row(padding_idx, getattr(weight, "height", len(weight)))
-        padding_idx = int(weight._locate(np.array(padding_idx)))
+        padding_idx = int(locate(weight, np.array(padding_idx)))
     return take(weight, dim=0, index=rows, sparse=sparse, frozen=padding_idx)
 
 
@@ -174,7 +173,7 @@ def gelu(input: Array, *, approximate: str = "none") -> Result:
 
     elif approximate == "tanh":
         scale = math.sqrt(8 / math.pi)  # (1 + tanh(u)) / 2 is logistic(2 * u)
-        gate = elementwise.logistic(scale * x * (1 + 0.044715 * x * x))
+        gate = logistic(scale * x * (1 + 0.044715 * x * x))
 
         def gate_slope() -> Array:
             return gate * (1 - gate) * scale * (1 + 3 * 0.044715 * x * x)
@@ -206,7 +205,7 @@ def scaled_dot_product_attention(
     if attn_mask is None:
         return dropout(scores.softmax(-1), dropout_p) @ value
     mask = as_tensor(attn_mask, query.device)
-    scores = scores.masked_fill(~mask, -np.inf) if mask._data.dtype == bool else scores + mask
+    scores = scores.masked_fill(~mask, -np.inf) if array_of(mask).dtype == bool else scores + mask
     blind = (scores == -np.inf).all(-1).unsqueeze(-1)
     shares = scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0)
     return dropout(shares, dropout_p) @ value

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
-from ..autograd import Parameter, Tensor, as_tensor
+from ..autograd import Parameter, Tensor, as_tensor, rebind
 from ..autograd.creation import zeros_like
 from ..autograd.data import as_array, parse_target
 from ..formats import Format, bfloat16, float16, float32, float64
@@ -153,7 +153,7 @@ class Module:
         for tensor in (*self.parameters(), *self.buffers()):
             wanted = format if format and isinstance(tensor.dtype, Format) else tensor.dtype
             if tensor.dtype != wanted or device not in (None, tensor.device):
-                tensor._rebind(copied(as_array(tensor, wanted, device)[0]), wanted)
+                rebind(tensor, copied(as_array(tensor, wanted, device)[0]), wanted)
         return self
 
     def _saved(self) -> dict[str, Tensor]:
@@ -235,6 +235,11 @@ class Module:
     def float(self) -> Self:
         """`to(eo.float32)`."""
         return self.to(float32)
+
+
+def saved_tensors(module: Module) -> dict[str, Tensor]:
+    """The tensors that `state_dict` copies, themselves, by dotted path."""
+    return module._saved()
 
 
 def _is_parameter(module: Module, name: str, tensor: Tensor) -> bool:

@@ -10,6 +10,7 @@ from hypothesis.extra import numpy as hnp
 
 import edu_optim as eo
 from edu_optim import nn
+from edu_optim.autograd import Watch, array_of, writes_of
 from edu_optim.nn import functional as F
 
 
@@ -97,41 +98,66 @@ def test_cross_entropy_of_extreme_scores(shape):
 
 
 WRITES = {
-    "copy_": (lambda p: p.copy_([3.0, 4.0]), [3, 4], 1),
-    "zero_ through data": (lambda p: p.data.zero_(), [0, 0], 1),
-    "fill_ through a view": (lambda p: p.view(1, 2).fill_(7), [7, 7], 1),
-    "init": (nn.init.ones_, [1, 1], 1),
-    "data = ": (lambda p: setattr(p, "data", np.array([5, 6])), [5, 6], 1),
-    "[...] = ": (lambda p: p.__setitem__(..., 9), [9, 9], 1),
-    "[all ids] = ": (lambda p: p.__setitem__([1, 0], 9), [9, 9], 1),
-    "[one id twice] = ": (lambda p: p.__setitem__([0, 0], 9), [9, 2], 0),
-    "[0] = ": (lambda p: p.data.__setitem__(0, 9), [9, 2], 0),
-    "zero_ of a part": (lambda p: p[1].zero_(), [1, 0], 0),
-    "-=": (lambda p: exec("p -= 1"), [0, 1], 0),
-    "data -=": (lambda p: exec("p.data -= 1"), [0, 1], 0),
-    "[:] *=": (lambda p: exec("p[:] *= 2"), [2, 4], 0),
-    "add_": (lambda p: p.detach().add_([1, 2], alpha=-2), [-1, -2], 0),
-    "clamp_": (lambda p: p.clamp_(max=1.5), [1, 1.5], 0),
-    "addcdiv_": (lambda p: p.addcdiv_(p, eo.tensor([2.0, 4.0]), value=2), [2, 3], 0),
-    "addcmul_": (lambda p: p.addcmul_(p, p, value=2), [3, 10], 0),
-    "lerp_": (lambda p: p.lerp_(eo.tensor([3.0, 4.0]), 0.25), [1.5, 2.5], 0),
-    "a chain": (lambda p: p.pow_(4).sqrt_().div_(2).sub_(1).sign_(), [-1, 1], 0),
-    "masked_fill_": (lambda p: p.masked_fill_(p > 1, 5), [1, 5], 0),
-    "a kernel": (lambda p: p._writes.mark(), [1, 2], 0),
+    "copy_": (lambda p: p.copy_([3.0, 4.0]), [3, 4]),
+    "zero_ through data": (lambda p: p.data.zero_(), [0, 0]),
+    "fill_ through a view": (lambda p: p.view(1, 2).fill_(7), [7, 7]),
+    "init": (nn.init.ones_, [1, 1]),
+    "[...] = ": (lambda p: p.__setitem__(..., 9), [9, 9]),
+    "[all ids] = ": (lambda p: p.__setitem__([1, 0], 9), [9, 9]),
+    "[one id twice] = ": (lambda p: p.__setitem__([0, 0], 9), [9, 2]),
+    "[0] = ": (lambda p: p.data.__setitem__(0, 9), [9, 2]),
+    "zero_ of a part": (lambda p: p[1].zero_(), [1, 0]),
+    "-=": (lambda p: exec("p -= 1"), [0, 1]),
+    "data -=": (lambda p: exec("p.data -= 1"), [0, 1]),
+    "[:] *=": (lambda p: exec("p[:] *= 2"), [2, 4]),
+    "add_": (lambda p: p.detach().add_([1, 2], alpha=-2), [-1, -2]),
+    "clamp_": (lambda p: p.clamp_(max=1.5), [1, 1.5]),
+    "addcdiv_": (lambda p: p.addcdiv_(p, eo.tensor([2.0, 4.0]), value=2), [2, 3]),
+    "addcmul_": (lambda p: p.addcmul_(p, p, value=2), [3, 10]),
+    "lerp_": (lambda p: p.lerp_(eo.tensor([3.0, 4.0]), 0.25), [1.5, 2.5]),
+    "a chain": (lambda p: p.pow_(4).sqrt_().div_(2).sub_(1).sign_(), [-1, 1]),
+    "masked_fill_": (lambda p: p.masked_fill_(p > 1, 5), [1, 5]),
+    "[:][0] +=": (lambda p: exec("p[:][0] += 1"), [2, 2]),
+    "uniform_": (lambda p: p.uniform_(3, 3), [3, 3]),
+    "normal_": (lambda p: p.normal_(3, 0), [3, 3]),
+    "mul_ through Tensor": (lambda p: eo.Tensor(p).mul_(2), [2, 4]),
 }
 
 
 @pytest.mark.parametrize("format", [eo.float32, eo.bfloat16], ids=str)
-@pytest.mark.parametrize(("write", "values", "overwrites"), WRITES.values(), ids=WRITES)
-def test_writes_are_counted_and_spoil_the_graph(write, values, overwrites, format):
+@pytest.mark.parametrize(("write", "values"), WRITES.values(), ids=WRITES)
+def test_writes_are_watched_and_spoil_the_graph(write, values, format):
     p, other = eo.Parameter([1.0, 2.0], format, name="w"), eo.Parameter(1.0)
     loss = (p * p).sum() + other
+    watch, old_bits = Watch(array_of(p), writes_of(p)), p.numpy().tobytes()
     with eo.no_grad():
         write(p)
-    assert (p.tolist(), p.dtype, p._overwrites) == (values, format, overwrites)
+    assert (p.tolist(), p.dtype, watch.before.tobytes()) == (values, format, old_bits)
     with pytest.raises(RuntimeError, match="w had an in-place change after multiply"):
         loss.backward()
     assert p.grad is None and other.grad is None
+
+
+def test_assigned_data_is_new_memory_and_spoils_the_graph():
+    p = eo.Parameter([1.0, 2.0])
+    loss, watch = (p * p).sum(), Watch(array_of(p), writes_of(p))
+    p.data = np.array([5, 6])
+    assert (p.tolist(), watch.array.tolist(), watch.before) == ([5, 6], [1, 2], None)
+    with pytest.raises(RuntimeError, match="in-place change after multiply"):
+        loss.backward()
+
+
+@pytest.mark.parametrize("read", [eo.Tensor.numpy, np.asarray])
+def test_guarded_memory_is_written_only_through_its_tensors(read):
+    p = eo.Parameter([1.0, 2.0])
+    watch = Watch(array_of(p), writes_of(p), guards=True)
+    for view in (p, p.data, p[:1], p.view(2, 1)):
+        with pytest.raises(ValueError, match="read-only"):
+            read(view)[0] = 9
+    assert watch.before is None and read(p.clone()).flags.writeable
+    assert p.fill_(3).tolist() == [3, 3]
+    del watch
+    assert read(p).flags.writeable
 
 
 def test_step_spoils_the_graph():

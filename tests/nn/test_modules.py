@@ -8,7 +8,9 @@ from models import MODELS, loss_of, mlp, random_batch, transformer
 
 import edu_optim as eo
 from edu_optim import nn
+from edu_optim.autograd import Watch, array_of, writes_of
 from edu_optim.nn import functional as F
+from edu_optim.nn.module import saved_tensors
 
 
 @pytest.mark.parametrize("format", [eo.float32, eo.bfloat16], ids=str)
@@ -80,9 +82,10 @@ def test_state_is_a_snapshot_and_loads_whole_or_not_at_all():
         with pytest.raises(ValueError, match=message):
             model.load_state_dict(faulty)
         assert not first.any()
-    overwrites = first._overwrites
+    watch = Watch(array_of(first), writes_of(first))
     assert model.load_state_dict(state | {"x": 1}, strict=False) == ([], ["x"])
-    assert (first.tolist(), first._overwrites) == (original, overwrites + 1)
+    assert first.tolist() == original and not watch.before.any()
+    assert saved_tensors(model)["1.weight"] is first and [*saved_tensors(model)] == [*state]
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from . import shapes, tensor
+from ..operation import Array, Result, differentiable, matrix_product, untracked
+from ..value import Value
 from .elementwise import keep, maximum, minimum
-from .operation import Array, Result, differentiable, matrix_product, untracked
+from .shapes import as_rows, gather, squeeze
 
 
 def _axes(x: Array, dim: Any) -> tuple[int, ...]:
@@ -101,47 +102,36 @@ def extreme(x: Array, *, pick: Any, dim: Any = None, keepdim: bool = False) -> R
 
 
 class Extremes(NamedTuple):
-    values: tensor.Tensor
-    indices: tensor.Tensor
+    values: Any
+    indices: Any
 
 
-def argmax(x: Any, dim: int | None = None, keepdim: bool = False) -> tensor.Tensor:
+def argmax(x: Any, dim: int | None = None, keepdim: bool = False) -> Any:
     """The index of the first largest element along `dim`, or in the flattened tensor."""
     return untracked(np.argmax)(x, axis=dim, keepdims=keepdim)
 
 
-def argmin(x: Any, dim: int | None = None, keepdim: bool = False) -> tensor.Tensor:
+def argmin(x: Any, dim: int | None = None, keepdim: bool = False) -> Any:
     """The index of the first smallest element along `dim`, or in the flattened tensor."""
     return untracked(np.argmin)(x, axis=dim, keepdims=keepdim)
 
 
 def max(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
     """The largest element; along `dim`, (values, indices); with a second tensor, `maximum`."""
-    if dim is None:
-        return extreme(x, np.max, None, keepdim)
-    return (
-        maximum(x, dim)
-        if isinstance(dim, tensor.Tensor)
-        else _pick(x, argmax(x, dim, True), dim, keepdim)
-    )
+    return maximum(x, dim) if isinstance(dim, Value) else _best(x, np.max, argmax, dim, keepdim)
 
 
 def min(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
     """The smallest element; along `dim`, (values, indices); with a second tensor, `minimum`."""
+    return minimum(x, dim) if isinstance(dim, Value) else _best(x, np.min, argmin, dim, keepdim)
+
+
+def _best(x: Any, pick: Any, find: Any, dim: int | None, keepdim: bool) -> Any:
     if dim is None:
-        return extreme(x, np.min, None, keepdim)
-    return (
-        minimum(x, dim)
-        if isinstance(dim, tensor.Tensor)
-        else _pick(x, argmin(x, dim, True), dim, keepdim)
-    )
-
-
-def _pick(x: Any, indices: tensor.Tensor, dim: int, keepdim: bool) -> Extremes:
-    values = shapes.gather(x, dim, indices)
-    if keepdim:
-        return Extremes(values, indices)
-    return Extremes(values.squeeze(dim), indices.squeeze(dim))
+        return extreme(x, pick, None, keepdim)
+    indices = find(x, dim, keepdim=True)
+    both = gather(x, dim, indices), indices
+    return Extremes(*(part if keepdim else squeeze(part, dim) for part in both))
 
 
 @differentiable
@@ -186,5 +176,5 @@ def matmul(left: Array, right: Array) -> Result:
 
 def _right(a: Array, b: Array, grad: Array) -> Array:
     if b.ndim == 2:  # one product over the whole batch, not one for each matrix and then a sum
-        return shapes.as_rows(a).T @ shapes.as_rows(grad)
+        return as_rows(a).T @ as_rows(grad)
     return a.swapaxes(-1, -2) @ grad

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -9,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..kernels.device import device_of, on_gpu, to_device, to_host
-from . import tensor
-from .data import as_indices, as_shape, check_range
-from .graph import Slices
-from .operation import Array, Result, differentiable, rearrangement
+from ...kernels.device import device_of, on_gpu, to_device, to_host
+from ..data import as_indices, as_shape, as_value, check_range
+from ..graph import Slices
+from ..operation import Array, Result, differentiable, rearrangement
+from ..value import T, Value
 
 
 def as_rows(x: Array) -> Array:
@@ -52,17 +53,17 @@ def _expand(x: Array, *, shape: tuple[int, ...]) -> Result:
     return np.broadcast_to(x, shape), lambda grad: grad
 
 
-def reshape(x: Any, *shape: Any) -> tensor.Tensor:
+def reshape(x: Value[T], *shape: Any) -> T:
     """The same numbers in another shape, where one size may be -1. A view if that is possible."""
     return _reshape(x, shape=as_shape(shape))
 
 
-def permute(x: Any, *dims: Any) -> tensor.Tensor:
+def permute(x: Value[T], *dims: Any) -> T:
     """A view with the axes in the order `dims`."""
     return _permute(x, dims=as_shape(dims))
 
 
-def expand(x: Any, *shape: Any) -> tensor.Tensor:
+def expand(x: Value[T], *shape: Any) -> T:
     """A read-only view, broadcast to `shape`. -1 keeps a size."""
     return _expand(x, shape=as_shape(shape))
 
@@ -73,20 +74,20 @@ def transpose(x: Array, *, dim0: int, dim1: int) -> Result:
     return x.swapaxes(dim0, dim1), lambda grad: grad.swapaxes(dim0, dim1)
 
 
-def flatten(x: Any, start_dim: int = 0, end_dim: int = -1) -> tensor.Tensor:
+def flatten(x: Any, start_dim: int = 0, end_dim: int = -1) -> Any:
     """Run the axes from `start_dim` to `end_dim` together."""
     shape = np.shape(x) or (1,)
     start, end = (normalize_axis_index(dim, len(shape)) for dim in (start_dim, end_dim))
     return reshape(x, *shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :])
 
 
-def squeeze(x: tensor.Tensor, dim: int | None = None) -> tensor.Tensor:
+def squeeze(x: Value[T], dim: int | None = None) -> T:
     """Drop axis `dim` if its size is 1; with no `dim`, all such axes."""
     axes = range(x.ndim) if dim is None else [normalize_axis_index(dim, x.ndim or 1)]
     return reshape(x, [n for axis, n in enumerate(x.shape) if n != 1 or axis not in axes])
 
 
-def unsqueeze(x: tensor.Tensor, dim: int) -> tensor.Tensor:
+def unsqueeze(x: Value[T], dim: int) -> T:
     """Insert an axis of size 1."""
     dim = normalize_axis_index(dim, x.ndim + 1)
     return reshape(x, *x.shape[:dim], 1, *x.shape[dim:])
@@ -161,7 +162,7 @@ def take(x: Array, *, dim: int, index: Array, sparse: bool, frozen: int | None =
     return x.take(index, dim), backward
 
 
-def index_select(x: Any, dim: int, index: Any, *, sparse: bool = False) -> tensor.Tensor:
+def index_select(x: Value[T], dim: int, index: Any, *, sparse: bool = False) -> T:
     """The slices along `dim` that `index` lists. With `sparse`, a leaf gets a `SparseGrad`.
 
     >>> table = eo.Parameter(np.zeros((2, 1000)))
@@ -169,7 +170,7 @@ def index_select(x: Any, dim: int, index: Any, *, sparse: bool = False) -> tenso
     >>> table.grad.indices, table.grad.axis
     (array([7, 3]), 1)
     """
-    x, index = tensor.as_tensor(x), as_indices(index, "Indices")
+    x, index = as_value(x), as_indices(index, "Indices")
     if dim in (0, -x.ndim):
         index = x._locate(index)
     return take(x, dim=dim, index=index, sparse=sparse)
@@ -182,13 +183,13 @@ def _concatenate(*parts: Array, dim: int) -> Result:
     return result, lambda grad: np.split(grad, ends, dim)
 
 
-def _as_tensors(parts: Iterable[Any]) -> list[tensor.Tensor]:
+def _as_tensors(parts: Iterable[Any]) -> list[Value]:
     parts = list(parts)
-    device = next((part.device for part in parts if isinstance(part, tensor.Tensor)), None)
-    return [tensor.as_tensor(part, device) for part in parts]
+    device = next((part.device for part in parts if isinstance(part, Value)), None)
+    return [as_value(part, device) for part in parts]
 
 
-def cat(tensors: Iterable[Any], dim: int = 0) -> tensor.Tensor:
+def cat(tensors: Iterable[Any], dim: int = 0) -> Any:
     """Join tensors along an axis that they have."""
     parts = _as_tensors(tensors)
     if not parts:
@@ -196,12 +197,12 @@ def cat(tensors: Iterable[Any], dim: int = 0) -> tensor.Tensor:
     return _concatenate(*parts, dim=dim)
 
 
-def stack(tensors: Iterable[Any], dim: int = 0) -> tensor.Tensor:
+def stack(tensors: Iterable[Any], dim: int = 0) -> Any:
     """Join tensors of one shape along a new axis."""
     return cat([unsqueeze(part, dim) for part in _as_tensors(tensors)], dim)
 
 
-def split(x: tensor.Tensor, size: int | list[int], dim: int = 0) -> tuple[tensor.Tensor, ...]:
+def split(x: Value[T], size: int | list[int], dim: int = 0) -> tuple[T, ...]:
     """Views that cut axis `dim` into pieces of one `size`, or of each size in a list."""
     dim = normalize_axis_index(dim, x.ndim)
     length = x.shape[dim]
@@ -212,10 +213,10 @@ def split(x: tensor.Tensor, size: int | list[int], dim: int = 0) -> tuple[tensor
     if edges[-1] != length or edges != sorted(edges):
         raise ValueError(f"An axis of length {length} cannot be split into sizes {size}.")
     before = (slice(None),) * dim
-    return tuple(x[(*before, slice(*edges[i : i + 2]))] for i in range(len(edges) - 1))
+    return tuple(getitem(x, index=(*before, slice(*ends))) for ends in itertools.pairwise(edges))
 
 
-def chunk(x: tensor.Tensor, chunks: int, dim: int = 0) -> tuple[tensor.Tensor, ...]:
+def chunk(x: Value[T], chunks: int, dim: int = 0) -> tuple[T, ...]:
     """`split` into at most `chunks` pieces."""
     return split(x, math.ceil(x.shape[dim] / chunks), dim)
 

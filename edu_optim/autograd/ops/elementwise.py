@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from .operation import Array, Result, differentiable
+from ..operation import Array, Result, differentiable
 
 
 def keep(grad: Array, mask: Array) -> Array:

@@ -1,25 +1,25 @@
-"""Writing into a tensor. A write is never recorded, but it is counted."""
+"""Writing into a tensor. A write is never recorded, but its time is noted."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from ..formats import Format, generator
-from ..kernels.device import address
-from . import tensor
-from .data import as_array, check_device
-from .modes import recording
-from .operation import Array, Operation, untracked
+from ...formats import Format, generator
+from ...kernels.device import address
+from ..data import as_array, check_device
+from ..modes import recording
+from ..operation import Array, Operation, convert, untracked
+from ..value import Value
 from .shapes import plain_index
+
+V = TypeVar("V", bound=Value)
 
 
 def _needs_graph(*operands: Any) -> bool:
-    return recording.get() and any(
-        isinstance(x, tensor.Tensor) and x._requires_grad for x in operands
-    )
+    return recording.get() and any(isinstance(x, Value) and x._requires_grad for x in operands)
 
 
 def _refuse_in_graph(*operands: Any) -> None:
@@ -31,7 +31,7 @@ def _refuse_in_graph(*operands: Any) -> None:
         )
 
 
-def setitem(x: tensor.Tensor, index: Any, values: Any) -> None:
+def setitem(x: Value, index: Any, values: Any) -> None:
     _refuse_in_graph(x, values)
     index, is_view = plain_index(index)
     array, _ = as_array(values, x.dtype, x.device)
@@ -45,7 +45,7 @@ def _layout(array: Array) -> tuple[Any, ...]:
     return address(array), array.shape, array.strides
 
 
-def copy_(x: tensor.Tensor, values: Any) -> tensor.Tensor:
+def copy_(x: V, values: Any) -> V:
     """Replace every element by `values`, broadcast and rounded to nearest.
 
     This edits the tensor outside the graph, so it needs no `no_grad`.
@@ -58,17 +58,17 @@ def copy_(x: tensor.Tensor, values: Any) -> tensor.Tensor:
     return x
 
 
-def zero_(x: tensor.Tensor) -> tensor.Tensor:
+def zero_(x: V) -> V:
     """Set every element to 0."""
     return copy_(x, 0)
 
 
-def uniform_(x: tensor.Tensor, a: float = 0.0, b: float = 1.0) -> tensor.Tensor:
+def uniform_(x: V, a: float = 0.0, b: float = 1.0) -> V:
     """Fill with numbers drawn evenly from `a` to `b`."""
     return copy_(x, generator().uniform(a, b, x.shape))
 
 
-def normal_(x: tensor.Tensor, mean: float = 0.0, std: float = 1.0) -> tensor.Tensor:
+def normal_(x: V, mean: float = 0.0, std: float = 1.0) -> V:
     """Fill with numbers drawn from a normal distribution."""
     return copy_(x, generator().normal(mean, std, x.shape))
 
@@ -77,38 +77,40 @@ def _update(formula: Callable[..., Array]) -> Operation:
     """The method that replaces a tensor by `formula` of it, rounded once."""
     compute = untracked(formula)
 
-    def method(x: tensor.Tensor, *operands: Any, **options: Any) -> tensor.Tensor:
+    def method(x: V, *operands: Any, **options: Any) -> V:
         """Update the tensor in place, as PyTorch's method of this name does."""
         _refuse_in_graph(x, *operands, *options.values())
-        options = {k: v._wide() if isinstance(v, tensor.Tensor) else v for k, v in options.items()}
+        options = {k: v._wide() if isinstance(v, Value) else v for k, v in options.items()}
         result = compute(x, *operands, **options)
         if isinstance(result.dtype, Format) and not isinstance(x.dtype, Format):
             raise TypeError(f"A tensor of {x.dtype} cannot take floats in place. Use .float().")
         check_device(result, x.device, "An operand")
-        x._writes.write(x._data, ..., result.to(x.dtype)._data)
+        if result.dtype.name != x.dtype.name:
+            result = convert(result, x.dtype)
+        x._writes.write(x._data, ..., result._data)
         return x
 
     return method
 
 
-add_: Operation = _update(lambda x, other, *, alpha=1: x + alpha * other)
-sub_: Operation = _update(lambda x, other, *, alpha=1: x - alpha * other)
-mul_: Operation = _update(lambda x, other: x * other)
-div_: Operation = _update(lambda x, other: x / other)
-pow_: Operation = _update(lambda x, exponent: x**exponent)
-sqrt_: Operation = _update(np.sqrt)
-sign_: Operation = _update(np.sign)
-clamp_: Operation = _update(lambda x, min=None, max=None: np.clip(x, min, max))
-lerp_: Operation = _update(lambda x, end, weight: x + weight * (end - x))
-addcmul_: Operation = _update(lambda x, left, right, *, value=1: x + value * left * right)
-addcdiv_: Operation = _update(lambda x, top, bottom, *, value=1: x + value * top / bottom)
-masked_fill_: Operation = _update(lambda x, mask, value: np.where(mask, value, x))
+add_ = _update(lambda x, other, *, alpha=1: x + alpha * other)
+sub_ = _update(lambda x, other, *, alpha=1: x - alpha * other)
+mul_ = _update(lambda x, other: x * other)
+div_ = _update(lambda x, other: x / other)
+pow_ = _update(lambda x, exponent: x**exponent)
+sqrt_ = _update(np.sqrt)
+sign_ = _update(np.sign)
+clamp_ = _update(lambda x, min=None, max=None: np.clip(x, min, max))
+lerp_ = _update(lambda x, end, weight: x + weight * (end - x))
+addcmul_ = _update(lambda x, left, right, *, value=1: x + value * left * right)
+addcdiv_ = _update(lambda x, top, bottom, *, value=1: x + value * top / bottom)
+masked_fill_ = _update(lambda x, mask, value: np.where(mask, value, x))
 
 
 def augmented(in_place: Operation, operation: Operation) -> Operation:
     """`x += y` and its kin: in place, except inside a graph, where it means `x = x + y`."""
 
-    def method(x: tensor.Tensor, other: Any) -> tensor.Tensor:
+    def method(x: V, other: Any) -> V:
         is_weight = x._requires_grad and x._node is None
         return (operation if _needs_graph(x, other) and not is_weight else in_place)(x, other)
 
