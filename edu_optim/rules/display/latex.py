@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ..tracer import Tracer
@@ -16,6 +16,7 @@ from .terms import Term, term
 STEPS = (*range(2, 13), 100, 1000, 10**4, 10**6, 10**7, 1)  # tried, to find branches on the step
 MOST_BRANCHES = 4
 LONG = 7  # a scalar of this many symbols is named, not repeated
+WIDEST = 80  # a value of more symbols than this gets a line of its own
 STAND_IN = 0.5  # for an option that has no default
 
 
@@ -93,9 +94,8 @@ class _Page:
     def lines(self) -> list[str]:
         """What all branches start with, then the rest of each under its condition."""
         written = [self._write(branch) for branch in self.branches]
-        common = 0
-        while all(lines[common:][:1] == written[0][1][common:][:1] != [] for _, lines in written):
-            common += 1
+        rows = zip(*(lines for _, lines in written), strict=False)
+        common = len(list(itertools.takewhile(lambda row: len(set(row)) == 1, rows)))
         page = written[0][1][:common]
         if len(written) == 1:
             page += [rf"&\quad \text{{when }} {when}" for when, _ in written if when]
@@ -109,25 +109,22 @@ class _Page:
         notation, lines = self.notation, []
         names: dict[Term, str] = {}
         pending = dict(branch.state)
-        visited: set[Term] = set()
+        widths: dict[Term, int] = {}  # of each value so far, in symbols as it is printed
 
         def define(name: str, value: Term) -> None:
             lines.append(f"{name} &= {notation.write(value, names)}")
             if value.parts:
                 names.setdefault(value, name)
 
-        def visit(value: Term) -> None:
-            if value in visited or not value.parts:
-                return
-            visited.add(value)
-            for part in value.parts:
-                visit(part)
-            if value is branch.param:
-                return
-            for key in [key for key, new in pending.items() if new is value]:
-                define(notation.new_state(key), pending.pop(key))
-            if value in self.shared and value not in names:
-                define(notation.helper(value), value)
+        def visit(result: Term) -> None:
+            for value in _parts_first(result, widths):
+                widths[value] = 1 + sum(1 if x in names else widths[x] for x in value.parts)
+                if value is branch.param or not value.parts:
+                    continue
+                for key in [key for key, new in pending.items() if new is value]:
+                    define(notation.new_state(key), pending.pop(key))
+                if value not in names and (value in self.shared or widths[value] > WIDEST):
+                    define(notation.helper(value), value)
 
         for condition in branch.conditions:
             visit(condition)
@@ -145,6 +142,16 @@ class _Page:
             if key in pending:  # it is a plain copy of something, which `visit` passes over
                 define(notation.new_state(key), pending.pop(key))
         return when, lines
+
+
+def _parts_first(result: Term, done: Container[Term]) -> Iterator[Term]:
+    """Each term that `result` needs, after its parts. The caller adds each one to `done`."""
+    waiting = [result]
+    while waiting:
+        if missing := [part for part in waiting[-1].parts if part not in done]:
+            waiting += reversed(missing)
+        elif (value := waiting.pop()) not in done:
+            yield value
 
 
 def _uses(results: Iterable[Term]) -> Counter[Term]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from .terms import Term, term
@@ -52,7 +52,9 @@ class Notation:
         }
         self._options: dict[Term, str] = {}
         self._helpers: dict[Term, str] = {}
-        self._unknown = [value for value in terms if value.operation == "unknown"]
+        self._serial = itertools.count(1)
+        unknown = [value for value in terms if value.operation == "unknown"]
+        self._unknown = {value: f"c_{{{n}}}" for n, value in enumerate(unknown, start=1)}
         options = [value for value in terms if value.operation == "option"]
         for option in sorted(options, key=_precedence):
             name, position = option.arguments
@@ -67,17 +69,17 @@ class Notation:
         if value not in self._helpers:
             is_gradient = "grad" in value.kinds and "state" not in value.kinds
             liked = [r"\tilde{g}"] if is_gradient else ["u", "w"] if value.is_array else []
-            letters = itertools.chain(liked, _letters())
-            letter = next(letter for letter in letters if letter not in self._taken)
-            self._taken.add(letter)
-            self._helpers[value] = letter + ("_t" if value.varies else "")
+            if letter := next(filter(self._claim, [*liked, *"rsqzyxhk"]), None):
+                self._helpers[value] = letter + ("_t" if value.varies else "")
+            else:
+                self._helpers[value] = rf"\xi_{{{next(self._serial)}{',t' * value.varies}}}"
         return self._helpers[value]
 
     def notes(self) -> list[str]:
         return [
-            rf"c_{{{n}}} &: \text{{a number that the code works out from }} "
+            rf"{name} &: \text{{a number that the code works out from }} "
             + ", ".join(self.write(part, {}) for part in value.parts)
-            for n, value in enumerate(self._unknown, start=1)
+            for value, name in self._unknown.items()
         ]
 
     def write(self, value: Term, names: Mapping[Term, str], at_least: int = LOOSE) -> str:
@@ -116,7 +118,7 @@ class Notation:
             case "state" | "scalar state", name:
                 return f"{self._state[name]}_{{t-1}}", ATOM
             case "unknown", *_:
-                return f"c_{{{self._unknown.index(value) + 1}}}", ATOM
+                return self._unknown[value], ATOM
             case "number", number:
                 return _number(number)
             case "add" | "subtract" as name, a, b:
@@ -192,11 +194,6 @@ def _symbol(name: str, position: int | None) -> str | None:
 def _word(name: str) -> str:
     """A Python name as text. The underscore is the only character in one that TeX acts on."""
     return r"\mathrm{" + name.replace("_", r"\_") + "}"
-
-
-def _letters() -> Iterator[str]:
-    for primes in itertools.count():
-        yield from (letter + "'" * primes for letter in "rsqzyxhk")
 
 
 def _number(value: float) -> tuple[str, int]:
