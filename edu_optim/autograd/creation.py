@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,11 @@ def _new(
     if device is None or as_device(device) == result.device:
         return result
     return result.detach().to(device).requires_grad_(requires_grad)
+
+
+def _like(make: Callable[..., Tensor], x: Tensor, dtype: Any, options: dict[str, Any]) -> Tensor:
+    options.setdefault("device", x.device)
+    return make(x.shape, dtype=x.dtype if dtype is None else dtype, **options)
 
 
 def tensor(data: Any, dtype: Any = None, **options: Any) -> Tensor:
@@ -55,16 +61,12 @@ def ones(*size: Any, **options: Any) -> Tensor:
 
 def zeros_like(x: Any, *, dtype: Any = None, **options: Any) -> Tensor:
     """Zeros in the shape and dtype of `x`, and on its device."""
-    x = as_tensor(x)
-    options.setdefault("device", x.device)
-    return zeros(x.shape, dtype=x.dtype if dtype is None else dtype, **options)
+    return _like(zeros, as_tensor(x), dtype, options)
 
 
 def ones_like(x: Any, *, dtype: Any = None, **options: Any) -> Tensor:
     """Ones in the shape and dtype of `x`, and on its device."""
-    x = as_tensor(x)
-    options.setdefault("device", x.device)
-    return ones(x.shape, dtype=x.dtype if dtype is None else dtype, **options)
+    return _like(ones, as_tensor(x), dtype, options)
 
 
 def arange(*bounds: float, **options: Any) -> Tensor:
@@ -90,9 +92,7 @@ def randn(*size: Any, **options: Any) -> Tensor:
 
 def randn_like(x: Any, *, dtype: Any = None, **options: Any) -> Tensor:
     """`randn` in the shape and dtype of `x`, and on its device."""
-    x = as_tensor(x)
-    options.setdefault("device", x.device)
-    return randn(x.shape, dtype=x.dtype if dtype is None else dtype, **options)
+    return _like(randn, as_tensor(x), dtype, options)
 
 
 def randint(*bounds: Any, size: Any = None, **options: Any) -> Tensor:

@@ -70,7 +70,8 @@ def as_value(data: Any, device: str | None = None) -> Any:
 def as_indices(indices: Any, what: str) -> np.ndarray:
     """`indices` as a new int64 array on the CPU, to be checked. `what` names them in an error."""
     holds_integers = isinstance(indices, Value) and not isinstance(indices.dtype, Format)
-    array = np.asarray(to_host(indices._data if holds_integers else indices))
+    array = indices._data if holds_integers else indices
+    array = array if type(array) is np.ndarray else np.asarray(to_host(array))
     if array.dtype.kind not in "iu" and array.size:
         raise TypeError(
             f"{what} must be integers, not {array.dtype}. Convert them with .long() or "
@@ -81,7 +82,8 @@ def as_indices(indices: Any, what: str) -> np.ndarray:
 
 def in_range(indices: np.ndarray, count: int) -> bool:
     """Whether all int64 `indices` are from 0 to `count` - 1. Unsigned, a negative one is huge."""
-    return not np.count_nonzero(indices.view(np.uint64) >= count)
+    unsigned = indices.view(np.uint64)
+    return not unsigned.size or unsigned.item(unsigned.argmax()) < count  # faster than max()
 
 
 def check_range(indices: np.ndarray, count: int, what: str) -> None:

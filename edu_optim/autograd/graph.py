@@ -5,18 +5,20 @@ On its way a gradient is a float32 or float64 array that holds numbers of its te
 
 from __future__ import annotations
 
-import heapq
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from heapq import heappop, heappush
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..kernels.device import copied, is_plain
+from ..kernels.device import any_array, copied, is_plain
 from .modes import Mode, current_mode
 from .sparse import SparseGrad, scatter
 from .value import Node, Value, wrap
 
 
-class Slices(NamedTuple):
+@dataclass(slots=True)
+class Slices:
     """The gradient of a gather: `values` are to be added at `indices`, which may repeat."""
 
     indices: np.ndarray
@@ -40,7 +42,7 @@ def backward(root: Value, seed: np.ndarray, retain_graph: bool) -> None:
         queue.append((-root._node.time, root._node, root))
 
     while queue:  # all users of a tensor are newer than it, so its gradient is complete by its turn
-        _, node, result = heapq.heappop(queue)
+        _, node, result = heappop(queue)
         visited.append(node)
         if node.keeps_grad:
             receivers[result] = node.mode
@@ -48,16 +50,17 @@ def backward(root: Value, seed: np.ndarray, retain_graph: bool) -> None:
         for x, gradient in _operand_gradients(node, result, grad):
             if x in gradients:
                 gradient = _add(gradients[x], gradient, x, node.mode)
-            elif x._node is None:
+            elif (source := x._node) is None:
                 receivers[x] = node.mode
             else:
-                heapq.heappush(queue, (-x._node.time, x._node, x))
+                heappush(queue, (-source.time, source, x))
             gradients[x] = gradient
 
     taken: set[int] = set()
-    totals = [(x, _total(x, gradients[x], mode, taken)) for x, mode in receivers.items()]
-    for x, total in totals:
-        x._grad = total
+    for x, mode in receivers.items():
+        gradients[x] = _total(x, gradients[x], mode, taken)
+    for x in receivers:
+        x._grad = gradients[x]
     if not retain_graph:
         for node in visited:
             node.backward, node.operands = None, ()
@@ -72,8 +75,8 @@ def _operand_gradients(node: Node, result: Value, grad: np.ndarray) -> list[tupl
         )
     if result._writes.time > node.time:
         raise _changed_in_place(result, node)
-    gradients = node.backward(np.asarray(grad) if isinstance(grad, np.generic) else grad)
-    if not isinstance(gradients, (tuple, list)) or type(gradients) is Slices:
+    gradients = node.backward(grad if grad.ndim else any_array(grad))  # never a NumPy scalar
+    if not isinstance(gradients, (tuple, list)):
         gradients = (gradients,)
     if len(gradients) < len(node.operands):
         raise TypeError(
@@ -94,12 +97,13 @@ def _operand_gradients(node: Node, result: Value, grad: np.ndarray) -> list[tupl
         if type(gradient) is Slices:
             gradient = _gathered(gradient, x, node.mode)
         else:
-            if gradient.shape != x._data.shape:
-                gradient = _unbroadcast(gradient, x._data.shape, node.name)
-            if node.cast is not None and node.cast is not x.dtype:
+            array, format = x._data, x.dtype
+            if gradient.shape != array.shape:
+                gradient = _unbroadcast(gradient, array.shape, node.name)
+            if node.cast is not None and node.cast is not format:
                 gradient = node.mode.round(gradient, node.cast)
-            if x.dtype.is_narrow or gradient.dtype is not x._data.dtype:
-                gradient = node.mode.round(gradient, x.dtype)
+            if format.is_narrow or gradient.dtype is not array.dtype:
+                gradient = node.mode.round(gradient, format)
         wanted.append((x, gradient))
     return wanted
 
@@ -132,7 +136,7 @@ def _gathered(slices: Slices, x: Value, mode: Mode) -> Gradient:
         return _dense(slices, x, mode)
     if mode.stepwise:
         indices, values = mode.merge(slices.indices, slices.values, slices.axis, x.dtype)
-        return slices._replace(indices=indices, values=values)
+        return Slices(indices, values, slices.axis, sparse=True)
     return slices
 
 
@@ -157,19 +161,19 @@ def _add(first: Gradient, second: Gradient, x: Value, mode: Mode) -> Gradient:
 
 def _total(x: Value, gradient: Gradient, mode: Mode, taken: set[int]) -> Value | SparseGrad:
     """The new `x.grad`: the old one plus `gradient`, in memory of its own."""
-    old = x._grad
+    old, format = x._grad, x.dtype
     if type(old) is SparseGrad:
         values = old._wide().astype(x.dtype.wide.storage, copy=False)
         gradient = _add(Slices(x._positions(old), values, old.axis), gradient, x, mode)
     elif old is not None:
         gradient = _add(old._wide(), gradient, x, mode)
 
-    if isinstance(gradient, Slices):
+    if type(gradient) is Slices:
         stored = wrap(mode.store(gradient.values, x.dtype).copy(), x.dtype)
         ids = gradient.indices if gradient.axis else x._ids(gradient.indices)
         return SparseGrad(ids, stored, gradient.axis or 0)
-    array = mode.store(gradient, x.dtype) if x.dtype.is_narrow else gradient
+    array = mode.store(gradient, format) if format.is_narrow else gradient
     if array.base is not None or id(array) in taken or not is_plain(array):
         array = copied(array)
     taken.add(id(array))
-    return wrap(array, x.dtype)
+    return wrap(array, format)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol, TypeAlias
 
@@ -65,67 +66,49 @@ def rearrangement(function: Function) -> Operation:
     return _operation(function, "moves")
 
 
+@functools.cache
 def untracked(formula: Callable[..., Array]) -> Operation:
-    """An operation with no gradient, such as a comparison. All its arguments are operands."""
-
-    def operation(*operands: Any, **options: Any) -> Any:
-        return _apply(lambda *xs: (formula(*xs, **options), None), "computes", operands, {})
-
-    return operation
+    """An operation with no gradient, such as a comparison. Only its keywords are options."""
+    return differentiable(lambda *operands, **options: (formula(*operands, **options), None))
 
 
 def _operation(function: Function, kind: Kind) -> Operation:
-    signature = inspect.signature(function)
-    parameters = signature.parameters.values()
-    option_names = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
-    operand_names = {p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD}
-    takes_any_number = any(p.kind is p.VAR_POSITIONAL for p in parameters)
-    count = len(parameters) - len(option_names)
+    name = function.__name__
+    most, sort_arguments = _read_signature(function)
 
+    @np.errstate(all="ignore")  # an overflow is a result here, for the caller to look at
     @functools.wraps(function)
     def operation(*operands: Any, **options: Any) -> Any:
-        if len(operands) > count and not takes_any_number:  # options by position: x.sum(1)
-            given = dict(zip(option_names, operands[count:], strict=False))
-            if len(operands) > count + len(given) or not given.keys().isdisjoint(options):
-                raise TypeError(f"{function.__name__}() was given too many arguments.")
-            operands, options = operands[:count], options | given
-        elif options and not operand_names.isdisjoint(options):  # operands by name: bias=b
-            bound = signature.bind(*operands, **options)
-            bound.apply_defaults()
-            operands, options = bound.args, bound.kwargs
-        if not operands:
-            raise TypeError(f"{function.__name__}() needs a tensor.")
-        return _apply(function, kind, operands, options)
+        if options or not 0 < len(operands) <= most:
+            operands, options = sort_arguments(operands, options)
+        mode, cast = current_mode.get(), None
+        if mode is DEFAULT_MODE and (arrays := _usual_arrays(operands)):
+            dtype = operands[0].dtype
+        else:
+            operands, arrays, dtype, cast = _prepare(operands, kind, mode)
+
+        returned = function(*arrays, **options)
+        if type(returned) is not tuple or len(returned) != 2:
+            raise TypeError(f"{name} must return a pair: (result, backward).")
+        array, backward = returned
+        if type(array) is not np.ndarray and isinstance(array, _SCALARS):
+            array = np.asarray(array)
+
+        if kind == "moves":
+            dtype = operands[0].dtype
+        elif array.dtype is not dtype.storage or dtype.is_narrow:
+            is_float = array.dtype.kind == "f"
+            array, dtype = (mode.store(array, dtype), dtype) if is_float else (array, array.dtype)
+
+        result = wrap(array, dtype)
+        if array.base is not None or id(array) in map(id, arrays):
+            _share_writes(result, operands)
+        if backward is not None and type(dtype) is Format and needs_graph(operands):
+            result._requires_grad = True
+            result._node = Node(name, operands, backward, mode, cast, next(clock))
+        return result
 
     return operation
-
-
-@np.errstate(all="ignore")  # an overflow is a result here, for the caller to look at
-def _apply(function: Function, kind: Kind, operands: Sequence[Any], options: dict[str, Any]) -> Any:
-    mode = current_mode.get()
-    arrays = _usual_arrays(operands) if mode is DEFAULT_MODE else None
-    if arrays is None:
-        operands, arrays, format, cast = _prepare(operands, kind, mode)
-    else:
-        format, cast = operands[0].dtype, None
-
-    returned = function(*arrays, **options)
-    if type(returned) is not tuple or len(returned) != 2:
-        raise TypeError(f"{function.__name__} must return a pair: (result, backward).")
-    array, backward = returned
-    if isinstance(array, _SCALARS):
-        array = np.asarray(array)
-
-    if kind == "moves":
-        result = wrap(array, operands[0].dtype)
-    elif array.dtype.kind != "f":
-        result = wrap(array, array.dtype)
-    elif format.is_narrow or array.dtype is not format.storage:
-        result = wrap(mode.store(array, format), format)
-    else:
-        result = wrap(array, format)
-    _record(result, function.__name__, operands, backward, mode, cast)
-    return result
 
 
 def convert(x: Value[T], dtype: DType) -> T:
@@ -136,48 +119,75 @@ def convert(x: Value[T], dtype: DType) -> T:
     with np.errstate(over="ignore"):
         array = mode.store(x._wide(), dtype)
     result = wrap(array.copy() if array is x._data else array, dtype)
-    _record(result, "to", [x], lambda grad: grad, mode)
+    if needs_graph([x]):
+        result._requires_grad = True
+        result._node = Node("to", [x], lambda grad: grad, mode, None, next(clock))
     return result
 
 
-def _record(
-    result: Value,
-    name: str,
-    operands: Sequence[Any],
-    backward: Callable[[Array], Any] | None,
-    mode: Mode,
-    cast: Format | None = None,
-) -> None:
-    """Tie `result` to its operands: to the graph, and as a view to the memory that it shares."""
-    array, wanted = result._data, False
-    is_view = array.base is not None
+def needs_graph(operands: Sequence[Any]) -> bool:
+    """Whether an operation on these is recorded."""
     for x in operands:
-        if isinstance(x, Value):
-            wanted = wanted or x._requires_grad
-            if array is x._data or (
-                is_view and type(array) is type(x._data) and np.may_share_memory(array, x._data)
-            ):
-                result._writes = x._writes
-    if wanted and backward is not None and recording.get() and type(result.dtype) is Format:
-        result._requires_grad = True
-        result._node = Node(name, operands, backward, mode, cast, next(clock))
+        if isinstance(x, Value) and x._requires_grad:
+            return recording.get()
+    return False
+
+
+def _share_writes(result: Value, operands: Sequence[Any]) -> None:
+    """If `result` is a view of an operand, a write to one is a write to the other."""
+    array = result._data
+    for x in operands:
+        is_near = isinstance(x, Value) and type(x._data) is type(array)  # on the same device
+        if is_near and (array is x._data or np.may_share_memory(array, x._data)):
+            result._writes = x._writes
+
+
+def _read_signature(function: Function) -> tuple[int, Callable[..., Any]]:
+    """How many operands it can take, and a function that sorts a call into operands and options."""
+    signature = inspect.signature(function)
+    parameters = signature.parameters.values()
+    option_names = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
+    operand_names = {p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD}
+    takes_any_number = any(p.kind is p.VAR_POSITIONAL for p in parameters)
+    most = sys.maxsize if takes_any_number else len(parameters) - len(option_names)
+
+    def sort_arguments(operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        if len(operands) > most:  # options by position: x.sum(1)
+            given = dict(zip(option_names, operands[most:], strict=False))
+            if len(operands) > most + len(given) or not given.keys().isdisjoint(options):
+                raise TypeError(f"{function.__name__}() was given too many arguments.")
+            operands, options = operands[:most], options | given
+        elif not operand_names.isdisjoint(options):  # operands by name: bias=b
+            bound = signature.bind(*operands, **options)
+            bound.apply_defaults()
+            operands, options = bound.args, bound.kwargs
+        if not operands:
+            raise TypeError(f"{function.__name__}() needs a tensor.")
+        return operands, options
+
+    return most, sort_arguments
 
 
 def _usual_arrays(operands: Sequence[Any]) -> list[Array] | None:
-    """A short cut past `_prepare`, if all operands are float32 tensors, or all float64."""
-    arrays, first = [], operands[0]
-    for x in operands:
-        if not isinstance(x, Value) or x.dtype is not first.dtype:
+    """A short cut past `_prepare`: float32 tensors on one device, or float64, and plain numbers."""
+    first = operands[0]
+    format = first.dtype if isinstance(first, Value) else None
+    if format is not float32 and format is not float64:
+        return None
+    arrays = [first._data]
+    for x in operands[1:]:
+        if isinstance(x, Value) and x.dtype is format and type(x._data) is type(arrays[0]):
+            arrays.append(x._data)
+        elif x is None or type(x) in (float, int):
+            arrays.append(x)
+        else:
             return None
-        if type(x._data) is not type(first._data):  # on two devices
-            return None
-        arrays.append(x._data)
-    return arrays if first.dtype is float32 or first.dtype is float64 else None
+    return arrays
 
 
 def _prepare(
     operands: Sequence[Any], kind: Kind, mode: Mode
-) -> tuple[Sequence[Any], list[Array], Format, Format | None]:
+) -> tuple[Any, list[Array], Format, Format | None]:
     """The operands, their arrays, the format of a float result, and autocast's if it applies."""
     given, format = operands, _common_format(operands)
     if format is None:  # no float tensor to follow, so plain data keeps its own dtype

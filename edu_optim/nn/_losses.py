@@ -29,7 +29,7 @@ def _difference(input: Array, target: Array) -> Array:
         warnings.warn(
             f"The input has shape {np.shape(input)} and the target {np.shape(target)}, so they are "
             "broadcast against each other, which is rarely meant. Reshape one to match the other.",
-            stacklevel=6,
+            stacklevel=5,
         )
     return np.subtract(input, target, dtype=np.result_type(input, 0.0))
 
@@ -143,15 +143,15 @@ def cross_entropy(
     input, target, given = as_tensor(input), as_tensor(target), target
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"label_smoothing={label_smoothing} must be from 0 to 1.")
-    is_soft = isinstance(target.dtype, Format) and target.shape == input.shape
-    if input.ndim == 2 and weight is None and not label_smoothing and not is_soft:
-        labels, classes = _labels(input, target), input.shape[1]
+    shape = input.shape
+    if len(shape) == 2 and target.shape == shape[:1] and weight is None and not label_smoothing:
+        labels, classes = as_indices(target, "Class labels"), shape[1]
         if in_range(labels, classes) and not 0 <= ignore_index < classes:
             return _cross_entropy(input, labels=labels, reduction=reduction)
 
     log_chances = _classes_last(widened(input)).log_softmax(-1)
     weight = _class_weights(weight, log_chances)
-    if is_soft:
+    if isinstance(target.dtype, Format) and target.shape == shape:
         chances = (1 - label_smoothing) * _classes_last(widened(as_tensor(given, input.device)))
         chances = chances + label_smoothing / len(weight)
         losses = -(weight * chances * log_chances).sum(-1)

@@ -28,29 +28,12 @@ from ._normal import normal_cdf
 from ._windows import avg_pool2d, conv2d, max_pool2d
 
 __all__ = [
-    "linear",
-    "embedding",
-    "conv2d",
-    "max_pool2d",
-    "avg_pool2d",
-    "layer_norm",
-    "dropout",
-    "scaled_dot_product_attention",
-    "one_hot",
-    "relu",
-    "leaky_relu",
-    "gelu",
-    "sigmoid",
-    "tanh",
-    "softmax",
-    "log_softmax",
-    "mse_loss",
-    "l1_loss",
-    "cross_entropy",
-    "nll_loss",
-    "binary_cross_entropy",
-    "binary_cross_entropy_with_logits",
-]
+    "linear", "embedding", "conv2d", "max_pool2d", "avg_pool2d", "layer_norm", "dropout",
+    "scaled_dot_product_attention", "one_hot",
+    "relu", "leaky_relu", "gelu", "sigmoid", "tanh", "softmax", "log_softmax",
+    "mse_loss", "l1_loss", "cross_entropy", "nll_loss",
+    "binary_cross_entropy", "binary_cross_entropy_with_logits",
+]  # fmt: skip
 
 
 @matrix_product
@@ -67,9 +50,9 @@ def linear(input: Array, weight: Array, bias: Array = None) -> Result:
         result += bias
 
     def backward(grad: Array) -> tuple[Array, Array, Array]:
-        grad = as_rows(grad)
+        grad = grad if rows is input else as_rows(grad)
         return (
-            lambda: (grad @ weight).reshape(input.shape),
+            lambda: grad @ weight if rows is input else (grad @ weight).reshape(input.shape),
             lambda: grad.T @ rows,
             lambda: grad.sum(0),
         )

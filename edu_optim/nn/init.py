@@ -7,17 +7,9 @@ import math
 from ..autograd import Tensor
 
 __all__ = [
-    "constant_",
-    "zeros_",
-    "ones_",
-    "uniform_",
-    "normal_",
-    "xavier_uniform_",
-    "xavier_normal_",
-    "kaiming_uniform_",
-    "kaiming_normal_",
-    "calculate_gain",
-]
+    "constant_", "zeros_", "ones_", "uniform_", "normal_",
+    "xavier_uniform_", "xavier_normal_", "kaiming_uniform_", "kaiming_normal_", "calculate_gain",
+]  # fmt: skip
 
 
 def constant_(tensor: Tensor, val: float) -> Tensor:

@@ -4,6 +4,7 @@ A row is (expression, shape of a, shape of b, ...). Its text runs under PyTorch 
 peers/test_peer_nn.py checks the values. Inputs lie between 0.1 and 0.9, so `a - 0.5` changes sign.
 """
 
+import inspect
 import sys
 
 import numpy as np
@@ -158,13 +159,13 @@ def test_results_and_gradients_keep_the_format(row, format):
 
 
 def test_table_has_every_operation():
-    decorated = eo.differentiable(lambda x: x).__code__
+    decorated = eo.differentiable(lambda x: x).__wrapped__.__code__  # inside its np.errstate
     defined = {
         value.__name__
         for name, module in list(sys.modules.items())
         if name.startswith("edu_optim")
         for value in vars(module).values()
-        if getattr(value, "__code__", None) is decorated
+        if inspect.isfunction(value) and getattr(value, "__wrapped__", value).__code__ is decorated
     }
     used = set()
     for row in TABLE:
@@ -173,4 +174,4 @@ def test_table_has_every_operation():
             if isinstance(tensor := waiting.pop(), eo.Tensor) and not tensor.is_leaf:
                 used.add(tensor._node.name)
                 waiting += tensor._node.operands
-    assert used == defined - {"move"}  # it needs a second device: see test_cuda_autograd.py
+    assert used == defined - {"move"}  # it needs a second device: see gpu/test_autograd.py

@@ -160,6 +160,20 @@ def test_guarded_memory_is_written_only_through_its_tensors(read):
     assert read(p).flags.writeable
 
 
+def test_a_result_that_is_its_operand_shares_its_writes():
+    p = eo.Parameter([1.0])
+    y = p * p
+    eo.differentiable(lambda x: (x, None))(p).zero_()
+    with pytest.raises(RuntimeError, match="in-place"):
+        y.backward()
+
+
+def test_a_warning_of_an_operation_points_at_its_caller():
+    with pytest.warns(UserWarning, match="broadcast") as caught:
+        F.mse_loss(eo.ones(2, 1), eo.ones(2))
+    assert caught[0].filename == __file__
+
+
 def test_step_spoils_the_graph():
     x = eo.Parameter([1.0])
     y = x * x

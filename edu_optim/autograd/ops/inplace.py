@@ -10,20 +10,15 @@ import numpy as np
 from ...formats import Format, generator
 from ...kernels.device import address
 from ..data import as_array, check_device
-from ..modes import recording
-from ..operation import Array, Operation, convert, untracked
+from ..operation import Array, Operation, convert, needs_graph, untracked
 from ..value import Value
 from .shapes import plain_index
 
 V = TypeVar("V", bound=Value)
 
 
-def _needs_graph(*operands: Any) -> bool:
-    return recording.get() and any(isinstance(x, Value) and x._requires_grad for x in operands)
-
-
 def _refuse_in_graph(*operands: Any) -> None:
-    if _needs_graph(*operands):
+    if needs_graph(operands):
         raise RuntimeError(
             "An in-place write cannot be part of the graph. To edit weights, write inside "
             "`with eo.no_grad():`. To compute, make a new tensor: x = x + y, x.masked_fill(...), "
@@ -33,7 +28,7 @@ def _refuse_in_graph(*operands: Any) -> None:
 
 def setitem(x: Value, index: Any, values: Any) -> None:
     _refuse_in_graph(x, values)
-    index, is_view = plain_index(index)
+    index, is_view = plain_index(x._data, index)
     array, _ = as_array(values, x.dtype, x.device)
     if is_view and array.base is not None and _layout(array) == _layout(x._data[index]):
         x._writes.mark()  # the second half of `x[index] += y`
@@ -112,6 +107,6 @@ def augmented(in_place: Operation, operation: Operation) -> Operation:
 
     def method(x: V, other: Any) -> V:
         is_weight = x._requires_grad and x._node is None
-        return (operation if _needs_graph(x, other) and not is_weight else in_place)(x, other)
+        return (operation if needs_graph([x, other]) and not is_weight else in_place)(x, other)
 
     return method

@@ -93,13 +93,16 @@ def unsqueeze(x: Value[T], dim: int) -> T:
     return reshape(x, *x.shape[:dim], 1, *x.shape[dim:])
 
 
-def plain_index(index: Any) -> tuple[tuple[Any, ...], bool]:
-    """An index with arrays for tensors and lists, and whether it selects a view."""
+def plain_index(x: Array, index: Any) -> tuple[tuple[Any, ...], bool]:
+    """An index into `x` with arrays for tensors and lists, and whether it selects a view."""
     parts = index if isinstance(index, tuple) else (index,)
     parts = tuple(_plain_part(part) for part in parts)
     if not any(part is ... for part in parts):
         parts = (*parts, ...)  # a single element then comes as a 0-d view, not as a copy
-    return parts, not any(isinstance(part, np.ndarray) for part in parts)
+    is_view = not any(isinstance(part, np.ndarray) for part in parts)
+    if not is_view and on_gpu(x):  # CuPy would wrap an index that is out of range: ask NumPy
+        np.empty(x.shape, dtype=[])[parts]
+    return parts, is_view
 
 
 def _plain_part(part: Any) -> Any:
@@ -112,9 +115,7 @@ def _plain_part(part: Any) -> Any:
 @rearrangement
 def getitem(x: Array, *, index: Any) -> Result:
     """`x[index]`, by NumPy's rules. The gradients of a repeated index add up."""
-    index, is_view = plain_index(index)
-    if not is_view and on_gpu(x):  # CuPy would wrap an index that is out of range: ask NumPy
-        np.empty(x.shape, dtype=[])[index]
+    index, is_view = plain_index(x, index)
 
     def backward(grad: Array) -> Array:
         if is_view:
