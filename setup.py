@@ -1,9 +1,11 @@
-"""Builds the Cython kernels. Everything else about the package is in pyproject.toml."""
+"""Builds the compiled parts. Everything else about the package is in pyproject.toml."""
 
+import importlib
 import os
 import platform
 import sys
 import tempfile
+import types
 from pathlib import Path
 
 import numpy
@@ -12,46 +14,32 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError, LinkError
 
-NATIVE = Path("edu_optim/kernels/cpu/native")
+# The loops are printed by the package itself. These two folders' __init__.py would load what we
+# are about to build, so they are passed over.
+for package in ("edu_optim", "edu_optim.kernels"):
+    sys.modules[package] = types.ModuleType(package)
+    sys.modules[package].__path__ = [str(Path(*package.split(".")).absolute())]
+source = importlib.import_module("edu_optim.kernels.cpu.source")
+prebuilt = importlib.import_module("edu_optim.kernels.cpu.prebuilt")
 
-# The same bits everywhere: no fast-math and no fused multiply-add, whatever CFLAGS says.
-# The two "-fno-" flags about errno and traps change no result; they let square roots and
-# selections vectorize.
-FLAGS = [
-    "-O3",
-    "-g0",
-    "-fno-fast-math",
-    "-ffp-contract=off",
-    "-fno-math-errno",
-    "-fno-trapping-math",
-    "-fno-strict-aliasing",
-    "-fno-wrapv",  # undoes a flag of Python's that hides the length of a loop from the compiler
-]
-# GCC can then start the next square root before the last division ends: a tenth faster in bfloat16.
-SCHEDULING = ["-funroll-loops", "-fschedule-insns", "-fsched-pressure"]
-INSTRUCTION_SETS = {"baseline": []}
-if platform.machine().lower() in ("x86_64", "amd64"):
-    INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mf16c"]  # every processor with AVX2 has F16C
-    INSTRUCTION_SETS["avx512"] = [
-        *(f"-mavx512{part}" for part in ("f", "bw", "dq", "vl")),
-        "-mf16c",
-        "-mprefer-vector-width=512",
-        "--param=max-completely-peeled-insns=1000",  # 32 registers have room for a whole BLOCK
-    ]
+NATIVE = "edu_optim.kernels.cpu.native"
+HEADERS = Path("edu_optim/kernels/include")
+IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 
 
 class BuildKernels(build_ext):
     def build_extensions(self) -> None:
         openmp = self.if_accepted(["-fopenmp"], "omp.h", "omp_get_max_threads()")
-        scheduling = self.if_accepted(SCHEDULING, "stdlib.h", "0")
+        scheduling = self.if_accepted(source.SCHEDULING, "stdlib.h", "0")
         if not openmp:
             print("edu_optim: no OpenMP in this compiler; building serial kernels", file=sys.stderr)
-        # Linking with one of these would switch subnormals off in the whole process.
-        flushing = ("-ffast-math", "-Ofast", "-funsafe-math-optimizations")
-        self.compiler.linker_so = [flag for flag in self.compiler.linker_so if flag not in flushing]
+        linker = self.compiler.linker_so
+        self.compiler.linker_so = [flag for flag in linker if flag not in source.FLUSHING]
         for extension in self.extensions:
-            extension.extra_compile_args += openmp + scheduling
-            extension.extra_link_args += openmp
+            if extension.name.startswith(NATIVE):
+                threads = [] if extension.name.endswith("_loops") else openmp
+                extension.extra_compile_args += threads + scheduling
+                extension.extra_link_args += threads
         self.parallel = self.parallel or os.cpu_count()
         super().build_extensions()
 
@@ -68,21 +56,38 @@ class BuildKernels(build_ext):
         return flags
 
 
-extensions = [
-    Extension(
-        f"edu_optim.kernels.cpu.native.{name}",
-        [str(NATIVE / f"{name}.pyx")],
-        include_dirs=[numpy.get_include()],
+def driver(name: str, flags: list[str]) -> Extension:
+    """The Cython driver, interpreter and conversions, for one instruction set."""
+    return Extension(
+        f"{NATIVE}.{name}",
+        [f"{NATIVE.replace('.', '/')}/{name}.pyx"],
+        include_dirs=[numpy.get_include(), str(HEADERS)],
+        depends=[str(path) for path in HEADERS.glob("*.h")],
         define_macros=[
             ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
             ("CYTHON_INLINE", "inline __attribute__((always_inline))"),
         ],
-        extra_compile_args=FLAGS + flags,
+        extra_compile_args=source.FLAGS + flags,
     )
-    for name, flags in INSTRUCTION_SETS.items()
-]
+
+
+def loops(name: str, flags: list[str], real: str) -> Extension:
+    """The common rules' loops, as a plain C library."""
+    path = Path("build/loops", f"{name}_{real}_loops.c")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    text = source.file_source(loop for loop in prebuilt.loops() if loop.real == real)
+    if not path.exists() or path.read_text() != text:
+        path.write_text(text)
+    return Extension(f"{NATIVE}.{path.stem}", [str(path)], extra_compile_args=source.FLAGS + flags)
+
+
+builds = {n: f for n, f in source.INSTRUCTION_SET_FLAGS.items() if IS_X86 or n == "baseline"}
 directives = {"language_level": 3, "cdivision": True, "auto_pickle": False}
+drivers = [driver(*build) for build in builds.items()]
 setup(
-    ext_modules=cythonize(extensions, build_dir="build/cython", compiler_directives=directives),
+    ext_modules=[
+        *cythonize(drivers, build_dir="build/cython", compiler_directives=directives),
+        *(loops(*build, real) for real in ("float", "double") for build in builds.items()),
+    ],
     cmdclass={"build_ext": BuildKernels},
 )

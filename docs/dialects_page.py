@@ -7,6 +7,7 @@ from edu_optim import Parameter
 from edu_optim.dialects._dialect import SYNONYMS
 from edu_optim.dialects._porting import FRAMEWORKS, optimizers_of
 from edu_optim.dialects._traits import RULES, readings, traits
+from edu_optim.optim.optimizer import engine_of
 from edu_optim.rules import tracer_of
 
 INTRODUCTION = """\
@@ -138,7 +139,7 @@ def describe(name, optimizer):
         return None
     param.grad = [[1.0]]
     opt.step()
-    rule_options = opt._rule_options(opt.param_groups[0])
+    rule_options = engine_of(opt).rule_options(opt.param_groups[0])
     found = traits(opt.rule, readings(opt.rule, rule_options)[0])
     row = {
         "Optimizer": f"`{name}`",

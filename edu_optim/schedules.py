@@ -504,6 +504,12 @@ def _which_remember(saved: Any) -> Any:
     return [memory is not None for memory in saved] if isinstance(saved, list | tuple) else saved
 
 
+def check_taking_over(schedule: Any, steps: int) -> None:
+    """Refuse one of our schedules that would begin part-way, in an optimizer that has `steps`."""
+    if isinstance(schedule, Schedule):
+        schedule._check_taking_over(steps)
+
+
 def _as_schedule(value: Any) -> _Function:
     return value if callable(value) else Constant(value)
 

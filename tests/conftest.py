@@ -12,6 +12,7 @@ from edu_optim.kernels import cuda
 from edu_optim.kernels.cpu import machine
 
 os.environ.setdefault("MPLBACKEND", "Agg")
+os.environ["EDU_OPTIM_CACHE"] = "off"  # the tests leave nothing in the user's folders
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 

@@ -17,7 +17,7 @@ from sphinx.application import Sphinx
 from sphinx.util.docutils import SphinxDirective
 
 import edu_optim as eo
-from edu_optim.optim.methods.tensorwise import Trusting
+from edu_optim.optim.optimizer import engine_of
 from edu_optim.rules import formulas, tracer_of
 
 SECTION = re.compile(r"^(Args|Attributes|Returns|Raises):\n((?:    .*\n?)+)", re.MULTILINE)
@@ -131,7 +131,7 @@ def formula(cls: type) -> Iterator[str]:
         yield "With the default options:"
     printed = [latex(optimizer)]
     yield f"$$\n{printed[0]}\n$$"
-    if isinstance(optimizer, Trusting):
+    if "trust" in tracer_of(optimizer.rule).options:
         yield r"$\mathrm{trust}$ is the tensor's norm divided by the norm of what it multiplies."
 
     defaults = {name: a.default for name, a in inspect.signature(cls).parameters.items()}
@@ -159,7 +159,7 @@ def example(cls: type, options: dict[str, Any]) -> Any:
 
 
 def latex(optimizer: Any) -> str:
-    options = optimizer._rule_options(optimizer.param_groups[0])
+    options = engine_of(optimizer).rule_options(optimizer.param_groups[0])
     rule = optimizer.rule
     return rule.latex(
         **{name: options[name] for name in options.keys() & tracer_of(rule).options.keys()}

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..formats import Arithmetic, Format, FormatLike, Rounding, as_format, check_choice, draw_seed
+from ..common.limits import check_choice
+from ..formats import Arithmetic, Format, FormatLike, Rounding, as_format, draw_seed
 from ..kernels import narrow, rounded, sum_rows
 from ..kernels.device import any_array
 

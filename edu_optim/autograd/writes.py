@@ -32,7 +32,7 @@ class Writes:
     @property
     def is_guarded(self) -> bool:
         """Whether the memory may be written only through its tensors."""
-        watch = self.watch and self.watch()
+        watch = self.watch() if self.watch else None
         return watch is not None and watch.guards
 
     def __reduce__(self) -> Any:  # another process has another clock
@@ -45,9 +45,12 @@ class Watch:
     With it an optimizer can tell which weights someone else has changed since its last step.
     """
 
-    __slots__ = ("__weakref__", "array", "before", "guards")
+    __slots__ = ("__weakref__", "array", "before", "guards", "writes")
 
     def __init__(self, array: Any, writes: Writes, guards: bool = False) -> None:
-        self.array, self.guards = array, guards
+        self.array, self.writes, self.guards = array, writes, guards
         self.before: Any = None
         writes.watch = weakref.ref(self)
+
+    def __reduce__(self) -> Any:
+        return Watch, (self.array, self.writes, self.guards), (None, {"before": self.before})

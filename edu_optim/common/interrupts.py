@@ -2,45 +2,58 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]  # `signal` without its enums, which are slow
 import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from typing import Any, Self
+
+# Those on which a program may stop, or save a checkpoint. Ctrl-C is first, so it is held longest.
+_NAMES = ("SIGINT", "SIGTERM", "SIGALRM", "SIGUSR1")
+SIGNALS = tuple(int(getattr(signal, name)) for name in _NAMES if hasattr(signal, name))
 
 
-@dataclass
-class Interrupts:
+class Hold:
+    """From `begin` to `end`, or in a `with` block, the program's signal handlers have to wait."""
+
+    def __init__(self, signals: tuple[int, ...] = SIGNALS) -> None:
+        self.signals = signals
+        self.handlers: dict[int, Any] = {}  # the program's own
+        self.received: list[tuple[int, Any]] = []
+
+    def begin(self) -> None:
+        for number in self.signals:
+            handler = _signal.getsignal(number)
+            if callable(handler) and number not in self.handlers:
+                try:
+                    _signal.signal(number, self.receive)
+                except ValueError:  # this is not the main thread, which alone runs handlers
+                    return
+                self.handlers[number] = handler
+
+    def receive(self, number: int, frame: Any) -> None:
+        self.received.append((number, frame))
+
+    def end(self) -> None:
+        for number in reversed(self.handlers):
+            _signal.signal(number, self.handlers[number])
+        for number, frame in self.received:
+            self.handlers[number](number, frame)
+
+    def __enter__(self) -> Self:
+        self.begin()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.end()
+
+
+class Interrupts(Hold):
     """The first Ctrl-C is only counted. A second is raised at once, unless `is_protected`."""
 
-    count: int = 0
-    is_protected: bool = False
+    def __init__(self) -> None:
+        super().__init__(SIGNALS[:1])
+        self.count, self.is_protected = 0, False
 
-    def _receive(self, *_: object) -> None:
+    def receive(self, number: int, frame: Any) -> None:
         self.count += 1
         if self.count > 1 and not self.is_protected:
             raise KeyboardInterrupt
-
-
-@contextmanager
-def counted_interrupts() -> Iterator[Interrupts]:
-    """Take over Ctrl-C, unless the program ignores it. Only the main thread ever receives it."""
-    interrupts, previous = Interrupts(), signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(previous):
-        yield interrupts
-        return
-    signal.signal(signal.SIGINT, interrupts._receive)
-    try:
-        yield interrupts
-    finally:
-        signal.signal(signal.SIGINT, previous)
-
-
-@contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Finish the block, and only then deliver a Ctrl-C that came during it."""
-    with counted_interrupts() as interrupts:
-        interrupts.is_protected = True
-        yield
-    if interrupts.count:
-        signal.raise_signal(signal.SIGINT)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 from ..common import limits
 from ..optim import RuleOptimizer
-from ..optim.methods.builtin import arguments
-from ..optim.optimizer import Params
-from ..optim.slots import Slots
-from ..rules import Rule, tracer_of
+from ..optim.engine.method import Class, Options, method
+from ..optim.methods.builtin import named_arguments
+from ..optim.optimizer import Params, engine_of
+from ..rules import Rule, Tracer
 
 # A framework's word for an option -> the rules' word for it
 SYNONYMS = {
@@ -49,57 +50,62 @@ STATE_FORMAT = "Pass precision=eo.Precision(state_dtype=...)."
 LEAVE_OUT = "Leave it out."
 
 
+class Row(NamedTuple):
+    formula: Rule | None = None
+    fixed: Mapping[str, Any] = {}  # options of the rule that are not arguments
+    unsupported: Mapping[str, tuple[Any, str]] = {}  # an argument -> its default, and advice
+
+
+_ROWS: dict[type, Row] = {object: Row()}
+
+
+def row_of(cls: type) -> Row:
+    return next(_ROWS[base] for base in cls.__mro__ if base in _ROWS)
+
+
+def dialect(**changes: Any) -> Callable[[Class], Class]:
+    """Decorates a Dialect with the fields of its Row and its Method that differ from its base's."""
+
+    def register(cls: Class) -> Class:
+        own = {key: changes.pop(key) for key in Row._fields if key in changes}
+        row = _ROWS[cls] = row_of(cls)._replace(**own)
+        advice = {key: advice for key, (_, advice) in row.unsupported.items()}
+        advice["learning_rate"] = "In a parameter group, the rate is called 'lr'."
+        options = functools.partial(_rule_options, row.fixed)
+        return method(rule_options=options, refused_keys=advice, **changes)(cls)
+
+    return register
+
+
+def _rule_options(fixed: Mapping[str, Any], tracer: Tracer, values: Options) -> Options:
+    options = {**tracer.options, **fixed}
+    for key, value in values.items():
+        if value is None:  # with no rate, Optax leaves out the minus sign too
+            value = -1.0 if key == "lr" else 0
+        options[SYNONYMS.get(key, key)] = value
+    if "beta1" in options:
+        options["betas"] = options["beta1"], options["beta2"]
+    return {key: options[key] for key in tracer.options}
+
+
+@method(limits=LIMITS, counts_per_optimizer=True)
 class Dialect(RuleOptimizer):
     """A subclass is one row of a table: a signature, a rule, and what the framework fixes."""
 
-    _framework: ClassVar[str]
-    _formula: ClassVar[Rule]
-    _fixed: ClassVar[Mapping[str, Any]] = {}  # options of the rule that are not arguments
-    _unsupported: ClassVar[Mapping[str, tuple[Any, str]]] = {}  # name -> its default, and advice
-    _counts_per_optimizer: ClassVar[bool] = True  # False: each parameter counts its own steps
-    _limits: ClassVar[Mapping[str, limits.Limit]] = LIMITS
 
-    def _build(self, params: Params, names: Mapping[str, Any]) -> None:
-        """Set up the optimizer, from a constructor's `locals()`."""
-        given = arguments(names)
-        for key, value in names["common"].items():
-            if key not in ("precision", "sparse"):
-                self._refuse_unless_default(key, value)
-                del given[key]
-        given = {"lr" if key == "learning_rate" else key: value for key, value in given.items()}
-        self._start(params, given)
-
-    def _start(self, params: Params, given: dict[str, Any]) -> None:
-        RuleOptimizer.__init__(self, params, self._formula, **given)
-
-    def _refuse_unless_default(self, key: str, value: Any) -> None:
-        if key not in self._unsupported:
-            raise TypeError(f"{self._kind()} has no argument {key!r}.")
-        default, advice = self._unsupported[key]
-        if not (value is default or (type(value) is type(default) and value == default)):
-            raise TypeError(f"{self._kind()} does not support {key}={value!r}. {advice}")
-
-    def _kind(self) -> str:
-        return f"{self._framework}.{type(self).__name__}"
-
-    def _defaults(self, given: dict[str, Any]) -> dict[str, Any]:
-        return given
-
-    def _rule_options(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        options = {**tracer_of(self.rule).options, **self._fixed}
-        for key in self.defaults:
-            options[SYNONYMS.get(key, key)] = 0 if values[key] is None else values[key]
-        if "beta1" in options:
-            options["betas"] = options["beta1"], options["beta2"]
-        return {key: options[key] for key in tracer_of(self.rule).options}
-
-    def _step_number(self, slots: Slots) -> int:
-        return (self.steps if self._counts_per_optimizer else slots.step) + 1
-
-    def _unknown_key(self, key: str, similar: list[str]) -> None:
-        if key == "learning_rate":
-            raise ValueError(f"In a parameter group, {self._kind()} calls the rate itself 'lr'.")
-        if key in self._unsupported:
-            _, advice = self._unsupported[key]
-            raise ValueError(f"{self._kind()} does not support {key!r}. {advice}")
-        super()._unknown_key(key, similar)
+def build(params: Params, names: Mapping[str, Any]) -> None:
+    """Set up an optimizer, from its constructor's `locals()`."""
+    optimizer = names["self"]
+    row, kind = row_of(type(optimizer)), engine_of(optimizer).kind
+    given = {"lr" if k == "learning_rate" else k: x for k, x in named_arguments(names).items()}
+    for key, value in names["common"].items():
+        if key in ("precision", "sparse"):
+            given[key] = value
+        elif key not in row.unsupported:
+            raise TypeError(f"{kind} has no argument {key!r}.")
+        else:
+            default, advice = row.unsupported[key]
+            if not (value is default or (type(value) is type(default) and value == default)):
+                raise TypeError(f"{kind} does not support {key}={value!r}. {advice}")
+    assert row.formula is not None
+    RuleOptimizer.__init__(optimizer, params, row.formula, **given)

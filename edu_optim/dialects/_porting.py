@@ -13,7 +13,8 @@ from .. import optim
 from ..autograd import Parameter
 from ..formats import Precision
 from ..optim import RuleOptimizer
-from ..optim.optimizer import Params
+from ..optim.engine.method import method_of
+from ..optim.optimizer import Params, engine_of
 from . import keras, oneflow, optax, paddle, singa
 from ._dialect import SYNONYMS
 from ._traits import CONDITIONS, HOLDS_LR, NUMBERS, RULES, USE_THE_STEP, readings, traits
@@ -125,7 +126,7 @@ def _group_values(optimizer: RuleOptimizer, group: int | None) -> dict[str, Any]
     """A group's options, with schedules as they were given."""
     groups = optimizer.param_groups if group is None else [optimizer.param_groups[group]]
     first, *others = (
-        {key: group._schedules.get(key) or group[key] for key in optimizer.defaults}
+        {key: group.schedules.get(key) or group[key] for key in optimizer.defaults}
         for group in groups
     )
     if any(other != first for other in others):
@@ -134,7 +135,7 @@ def _group_values(optimizer: RuleOptimizer, group: int | None) -> dict[str, Any]
 
 
 def _readings(optimizer: RuleOptimizer, values: dict[str, Any]) -> list[dict[str, Any]]:
-    return readings(optimizer.rule, optimizer._rule_options(values))
+    return readings(optimizer.rule, engine_of(optimizer).rule_options(values))
 
 
 def _candidates(
@@ -186,14 +187,14 @@ def _blocking(candidate: Candidate, values: dict[str, Any]) -> list[tuple[str, t
 
 def _conditions(source: RuleOptimizer, found: Candidate) -> tuple[str, ...]:
     conditions = [CONDITIONS[trait] for trait in found.differences]
-    ways = {getattr(each, "_counts_per_optimizer", False) for each in (source, found.optimizer)}
+    ways = {engine_of(each).method.counts_per_optimizer for each in (source, found.optimizer)}
     if len(ways) > 1 and found.source_traits.keys() & USE_THE_STEP:
         conditions.append("Every parameter needs a gradient at every step: they count differently.")
     return tuple(conditions)
 
 
 def _name(optimizer: type) -> str:
-    return f"{getattr(optimizer, '_framework', 'torch')}.{optimizer.__name__}"
+    return f"{method_of(optimizer).framework or 'torch'}.{optimizer.__name__}"
 
 
 def _word(value: Any) -> str:

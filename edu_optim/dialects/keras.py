@@ -9,15 +9,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
+from ..optim.engine.method import Options
 from ..optim.methods.builtin import Number
-from ..optim.methods.tensorwise import Trusting, trust_ratio
+from ..optim.methods.tensorwise import check_whole, trust_ratio, trusting
 from ..optim.optimizer import Params
-from ..optim.slots import Slots
 from ..rules import formulas
 from . import _variants as variants
-from ._dialect import CLIP, LEAVE_OUT, Dialect
+from ._dialect import CLIP, LEAVE_OUT, Dialect, build, dialect
 
 __all__ = [
     "SGD", "Adagrad", "RMSprop", "Adadelta", "Adam", "AdamW", "Adamax", "Nadam", "Lion", "Lamb",
@@ -27,10 +28,10 @@ _MOMENTS = {"momentum": "exp_avg", "velocity": "exp_avg_sq"}
 _AVERAGE = "Keep the average of the weights yourself, or use optim.ASGD."
 
 
-class _Keras(Dialect):
-    _framework = "keras"
-    _fixed = {"decoupled_weight_decay": True}
-    _unsupported = {
+@dialect(
+    framework="keras",
+    fixed={"decoupled_weight_decay": True},
+    unsupported={
         "clipnorm": (None, CLIP),
         "clipvalue": (None, CLIP),
         "global_clipnorm": (None, CLIP),
@@ -40,78 +41,77 @@ class _Keras(Dialect):
         "loss_scale_factor": (None, "Use a GradScaler."),
         "gradient_accumulation_steps": (None, "Call backward() several times before step()."),
         "name": (None, LEAVE_OUT),
-    }
+    },
+)
+class _Keras(Dialect):
+    pass
 
 
+@dialect(formula=variants.sgd_lr_inside, state_names={"momentum": "velocity"})
 class SGD(_Keras):
     """The momentum holds the learning rate, so a change of rate takes effect gradually."""
-
-    _formula = variants.sgd_lr_inside
-    _state_names = {"momentum": "velocity"}
 
     def __init__(
         self, params: Params, learning_rate: Number = 0.01, momentum: Number = 0.0,
         nesterov: bool = False, weight_decay: Number | None = None, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        build(params, locals())
 
 
+@dialect(formula=variants.adagrad_eps_inside, state_names={"accumulator": "sum"})
 class Adagrad(_Keras):
     """`epsilon` is under the square root, and the sum starts at 0.1."""
-
-    _formula = variants.adagrad_eps_inside
-    _state_names = {"accumulator": "sum"}
 
     def __init__(
         self, params: Params, learning_rate: Number = 1e-3, initial_accumulator_value: float = 0.1,
         epsilon: Number = 1e-7, weight_decay: Number | None = None, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        build(params, locals())
 
 
-class RMSprop(_Keras):
-    """`epsilon` is under the square root, and the momentum holds the learning rate."""
-
-    _formula = variants.rmsprop_eps_inside
-    _state_names = {
+@dialect(
+    formula=variants.rmsprop_eps_inside,
+    state_names={
         "velocity": "square_avg",
         "average_gradient": "grad_avg",
         "momentum": "velocity",
-    }
+    },
+)
+class RMSprop(_Keras):
+    """`epsilon` is under the square root, and the momentum holds the learning rate."""
 
     def __init__(
         self, params: Params, learning_rate: Number = 1e-3, rho: Number = 0.9,
         momentum: Number = 0.0, epsilon: Number = 1e-7, centered: bool = False,
         weight_decay: Number | None = None, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        build(params, locals())
 
 
+@dialect(
+    formula=variants.keras_adadelta,
+    state_names={"accumulated_grad": "square_avg", "accumulated_delta_var": "acc_delta"},
+)
 class Adadelta(_Keras):
     """PyTorch's formula, with a default rate a thousand times smaller."""
-
-    _formula = variants.keras_adadelta
-    _state_names = {"accumulated_grad": "square_avg", "accumulated_delta_var": "acc_delta"}
 
     def __init__(
         self, params: Params, learning_rate: Number = 1e-3, rho: Number = 0.95,
         epsilon: Number = 1e-7, weight_decay: Number | None = None, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        build(params, locals())
 
 
+@dialect(formula=variants.keras_adam, state_names=_MOMENTS | {"velocity_hat": "max_exp_avg_sq"})
 class Adam(_Keras):
     """`epsilon` is added before the bias correction, which makes it 32 times as large at first."""
-
-    _formula = variants.keras_adam
-    _state_names = _MOMENTS | {"velocity_hat": "max_exp_avg_sq"}
 
     def __init__(
         self, params: Params, learning_rate: Number = 1e-3, beta_1: Number = 0.9,
         beta_2: Number = 0.999, epsilon: Number = 1e-7, amsgrad: bool = False,
         weight_decay: Number | None = None, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        build(params, locals())
 
 
 class AdamW(Adam):
@@ -122,64 +122,65 @@ class AdamW(Adam):
         beta_1: Number = 0.9, beta_2: Number = 0.999, epsilon: Number = 1e-7, amsgrad: bool = False,
         **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        build(params, locals())
 
 
+@dialect(formula=variants.keras_adamax, state_names={"momentum": "exp_avg", "norm": "exp_inf"})
 class Adamax(_Keras):
     """`epsilon` is added to the divisor, and is not remembered."""
 
-    _formula = variants.keras_adamax
-    _state_names = {"momentum": "exp_avg", "norm": "exp_inf"}
-
     def __init__(
         self, params: Params, learning_rate: Number = 1e-3, beta_1: Number = 0.9,
         beta_2: Number = 0.999, epsilon: Number = 1e-7, weight_decay: Number | None = None,
         **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        build(params, locals())
 
 
+@dialect(
+    formula=formulas.nadam,
+    fixed={"decoupled_weight_decay": True, "momentum_decay": 1.0},
+    state_names=_MOMENTS,
+)
 class Nadam(_Keras):
     """PyTorch's formula with `momentum_decay=1`, so the momentum rises 250 times as fast."""
 
-    _formula = formulas.nadam
-    _fixed = {"decoupled_weight_decay": True, "momentum_decay": 1.0}
-    _state_names = _MOMENTS
-
     def __init__(
         self, params: Params, learning_rate: Number = 1e-3, beta_1: Number = 0.9,
         beta_2: Number = 0.999, epsilon: Number = 1e-7, weight_decay: Number | None = None,
         **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        build(params, locals())
 
 
+@dialect(formula=formulas.lion, state_names={"momentum": "exp_avg"})
 class Lion(_Keras):
     """Optax's formula, with no weight decay by default."""
-
-    _formula = formulas.lion
-    _state_names = {"momentum": "exp_avg"}
 
     def __init__(
         self, params: Params, learning_rate: Number = 1e-3, beta_1: Number = 0.9,
         beta_2: Number = 0.99, weight_decay: Number | None = None, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        build(params, locals())
 
 
-class Lamb(Trusting, _Keras):
+def _trust(value: Any, grad: Any, direction: Callable[[Any], Any], options: Options) -> float:
+    value = formulas.shrunk(value, options["lr"], options["weight_decay"])
+    return trust_ratio(value, direction(grad))
+
+
+@dialect(
+    formula=variants.keras_lamb,
+    state_names=_MOMENTS,
+    prepare=trusting(_trust),
+    checks=(check_whole,),
+)
+class Lamb(_Keras):
     """The weight decay comes first, and the trust ratio is that of the shrunk parameter."""
-
-    _formula = variants.keras_lamb
-    _state_names = _MOMENTS
 
     def __init__(
         self, params: Params, learning_rate: Number = 1e-3, beta_1: Number = 0.9,
         beta_2: Number = 0.999, epsilon: Number = 1e-7, weight_decay: Number | None = None,
         **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
-
-    def _trust(self, value: Any, grad: Any, slots: Slots, options: dict[str, Any]) -> float:
-        value = formulas.shrunk(value, options["lr"], options["weight_decay"])
-        return trust_ratio(value, self._adam_direction(grad, slots, options))
+        build(params, locals())

@@ -9,140 +9,144 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..common import limits
-from ..optim.groups import ParamGroup
+from ..optim.engine.groups import ParamGroup
+from ..optim.engine.method import Options
 from ..optim.methods.builtin import Number
-from ..optim.methods.tensorwise import Trusting, trust_ratio
+from ..optim.methods.tensorwise import check_whole, trust_ratio, trusting
 from ..optim.optimizer import Params
-from ..optim.slots import Slots
 from ..rules import formulas
 from . import _variants as variants
-from ._dialect import CLIP, LEAVE_OUT, LIMITS, Dialect
+from ._dialect import CLIP, LEAVE_OUT, LIMITS, Dialect, build, dialect, row_of
 
 __all__ = ["SGD", "ScaledSGD", "Adagrad", "RMSprop", "Adadelta", "Adam", "AdamW", "LAMB"]
 
 
-class _OneFlow(Dialect):
-    _framework = "oneflow"
-    _unsupported = {
+@dialect(
+    framework="oneflow",
+    unsupported={
         "contiguous_params": (False, LEAVE_OUT),
         "fused": (False, LEAVE_OUT),
         "clip_grad_max_norm": (None, CLIP),
         "clip_grad_norm_type": (None, CLIP),
-    }
+    },
+)
+class _OneFlow(Dialect):
+    pass
 
 
+def _check_maximize(options: Mapping[str, Any], group: ParamGroup) -> None:
+    if options["maximize"] and not options["momentum"] and "momentum" not in group.schedules:
+        raise ValueError("maximize=True needs momentum above 0, as it does in OneFlow.")
+
+
+@dialect(
+    checks=(_check_maximize,),
+    formula=variants.sgd_from_zero,
+    state_names={"momentum_buf": "velocity"},
+)
 class SGD(_OneFlow):
     """The first gradient is damped too, and `maximize` flips the whole step, decay included."""
-
-    _formula = variants.sgd_from_zero
-    _state_names = {"momentum_buf": "velocity"}
 
     def __init__(
         self, params: Params, lr: Number = 1e-3, momentum: Number = 0.0, dampening: Number = 0.0,
         weight_decay: Number = 0.0, nesterov: bool = False, maximize: bool = False, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
-
-    def _check_options(self, options: Mapping[str, Any], group: ParamGroup) -> None:
-        super()._check_options(options, group)
-        if options["maximize"] and not options["momentum"] and "momentum" not in group._schedules:
-            raise ValueError("maximize=True needs momentum above 0, as it does in OneFlow.")
+        build(params, locals())
 
 
+@dialect(formula=variants.sgd_lr_inside, state_names={"momentum_buf": "velocity"})
 class ScaledSGD(_OneFlow):
     """The SGD of 2021. `scale` multiplies the gradient, and the momentum holds the rate."""
-
-    _formula = variants.sgd_lr_inside
-    _state_names = {"momentum_buf": "velocity"}
 
     def __init__(
         self, params: Params, lr: Number = 1e-3, momentum: Number = 0.0, *,
         weight_decay: Number = 0.0, scale: Number = 1.0, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        build(params, locals())
 
 
+@dialect(formula=formulas.adagrad)
 class Adagrad(_OneFlow):
     """PyTorch's formula."""
-
-    _formula = formulas.adagrad
 
     def __init__(
         self, params: Params, lr: Number = 1e-3, lr_decay: Number = 0.0, weight_decay: Number = 0,
         initial_accumulator_value: float = 0.0, eps: Number = 1e-10, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        build(params, locals())
 
 
+@dialect(
+    formula=variants.rmsprop_eps_inside,
+    limits=LIMITS | {"momentum": limits.Limit(lambda x: x == 0, "0, as in OneFlow")},
+)
 class RMSprop(_OneFlow):
     """`eps` is under the square root, and there is no momentum."""
-
-    _formula = variants.rmsprop_eps_inside
-    _limits = LIMITS | {"momentum": limits.Limit(lambda x: x == 0, "0, as in OneFlow")}
 
     def __init__(
         self, params: Params, lr: Number = 1e-3, alpha: Number = 0.99, eps: Number = 1e-8,
         weight_decay: Number = 0, momentum: Number = 0.0, centered: bool = False, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        build(params, locals())
 
 
+@dialect(formula=formulas.adadelta)
 class Adadelta(_OneFlow):
     """PyTorch's formula."""
-
-    _formula = formulas.adadelta
 
     def __init__(
         self, params: Params, lr: Number = 1.0, rho: Number = 0.9, eps: Number = 1e-6,
         weight_decay: Number = 0, maximize: bool = False, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        build(params, locals())
 
 
+@dialect(formula=variants.oneflow_adam)
 class Adam(_OneFlow):
     """PyTorch's formula, with a bias correction that can be switched off."""
 
-    _formula = variants.oneflow_adam
-
     def __init__(
         self, params: Params, lr: Number = 1e-3, betas: tuple[Number, Number] = (0.9, 0.999),
         eps: Number = 1e-8, weight_decay: Number = 0, amsgrad: bool = False,
         do_bias_correction: bool = True, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        build(params, locals())
 
 
+@dialect(fixed={"decoupled_weight_decay": True})
 class AdamW(Adam):
     """Adam with decoupled weight decay, which is 0 by default."""
 
-    _fixed = {"decoupled_weight_decay": True}
-
     def __init__(
         self, params: Params, lr: Number = 1e-3, betas: tuple[Number, Number] = (0.9, 0.999),
         eps: Number = 1e-8, weight_decay: Number = 0, amsgrad: bool = False,
         do_bias_correction: bool = True, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        build(params, locals())
 
 
-class LAMB(Trusting, _OneFlow):
+def _trust(value: Any, grad: Any, direction: Callable[[Any], Any], options: Options) -> float:
+    if not options["decoupled_weight_decay"]:
+        grad = formulas.descent_gradient(value, grad, options["weight_decay"])
+    return trust_ratio(value, direction(grad))
+
+
+@dialect(
+    formula=variants.oneflow_lamb,
+    unsupported={**row_of(_OneFlow).unsupported, "amsgrad": (False, "OneFlow has none for LAMB.")},
+    prepare=trusting(_trust),
+    checks=(check_whole,),
+)
+class LAMB(_OneFlow):
     """The trust ratio is worked out before decoupled weight decay is added to the step."""
-
-    _formula = variants.oneflow_lamb
-    _unsupported = {**_OneFlow._unsupported, "amsgrad": (False, "OneFlow has none for LAMB.")}
 
     def __init__(
         self, params: Params, lr: Number = 1e-3, betas: tuple[Number, Number] = (0.9, 0.999),
         eps: Number = 1e-8, weight_decay: Number = 0, adam_w_mode: bool = True,
         do_bias_correction: bool = True, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
-
-    def _trust(self, value: Any, grad: Any, slots: Slots, options: dict[str, Any]) -> float:
-        if not options["decoupled_weight_decay"]:
-            grad = formulas.descent_gradient(value, grad, options["weight_decay"])
-        return trust_ratio(value, self._adam_direction(grad, slots, options))
+        build(params, locals())

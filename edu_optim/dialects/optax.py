@@ -14,13 +14,13 @@ from typing import Any
 
 from ..common import limits
 from ..common.warn import warn
-from ..optim.groups import ParamGroup
+from ..optim.engine.groups import ParamGroup
 from ..optim.methods.builtin import Number
-from ..optim.methods.tensorwise import Trusting
+from ..optim.methods.tensorwise import check_whole, lamb_trust, trusting
 from ..optim.optimizer import Params
 from ..rules import formulas
 from . import _variants as variants
-from ._dialect import GROUP, LIMITS, STATE_FORMAT, Dialect
+from ._dialect import GROUP, LIMITS, STATE_FORMAT, Dialect, build, dialect
 
 __all__ = [
     "sgd", "adagrad", "rmsprop", "adadelta", "adam", "adamw", "nadam", "nadamw", "amsgrad",
@@ -30,48 +30,57 @@ __all__ = [
 _MOMENTS = {"mu": "exp_avg", "nu": "exp_avg_sq"}
 
 
-class _Optax(Dialect):
-    _framework = "optax"
-    _unsupported = {
+@dialect(
+    framework="optax",
+    unsupported={
         "mu_dtype": (None, STATE_FORMAT),
         "accumulator_dtype": (None, STATE_FORMAT),
         "mask": (None, GROUP),
         "weight_decay_mask": (None, GROUP),
-    }
+    },
+)
+class _Optax(Dialect):
+    pass
 
 
+@dialect(formula=formulas.sgd, state_names={"trace": "momentum_buffer"})
 class sgd(_Optax):
     """PyTorch's formula."""
-
-    _formula = formulas.sgd
-    _state_names = {"trace": "momentum_buffer"}
 
     def __init__(
         self, params: Params, learning_rate: Number, momentum: Number | None = None,
         nesterov: bool = False, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        build(params, locals())
 
 
+@dialect(
+    formula=variants.adagrad_eps_inside,
+    fixed={"skip_zero_sum": True},
+    state_names={"sum_of_squares": "sum"},
+)
 class adagrad(_Optax):
     """`eps` is under the square root, and the sum starts at 0.1."""
-
-    _formula = variants.adagrad_eps_inside
-    _fixed = {"skip_zero_sum": True}
-    _state_names = {"sum_of_squares": "sum"}
 
     def __init__(
         self, params: Params, learning_rate: Number, initial_accumulator_value: float = 0.1,
         eps: Number = 1e-7, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        build(params, locals())
 
 
+def _check_correction(options: Mapping[str, Any], group: ParamGroup) -> None:
+    if options["bias_correction"] and options["decay"] == 1:
+        raise ValueError("bias_correction=True divides by 1 - decay**step. Use decay below 1.")
+
+
+@dialect(
+    checks=(_check_correction,),
+    formula=variants.rmsprop_eps_inside,
+    state_names={"nu": "square_avg", "mu": "grad_avg", "trace": "velocity"},
+)
 class rmsprop(_Optax):
     """`eps` is under the square root by default, and the momentum holds the learning rate."""
-
-    _formula = variants.rmsprop_eps_inside
-    _state_names = {"nu": "square_avg", "mu": "grad_avg", "trace": "velocity"}
 
     def __init__(
         self, params: Params, learning_rate: Number, decay: Number = 0.9, eps: Number = 1e-8,
@@ -79,50 +88,38 @@ class rmsprop(_Optax):
         momentum: Number | None = None, nesterov: bool = False, bias_correction: bool = False,
         **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
-
-    def _check_options(self, options: Mapping[str, Any], group: ParamGroup) -> None:
-        super()._check_options(options, group)
-        if options["bias_correction"] and options["decay"] == 1:
-            raise ValueError("bias_correction=True divides by 1 - decay**step. Use decay below 1.")
+        build(params, locals())
 
 
+@dialect(
+    formula=formulas.adadelta,
+    state_names={"e_g": "square_avg", "e_x": "acc_delta"},
+    limits=LIMITS | {"lr": limits.optional(limits.NON_NEGATIVE)},
+)
 class adadelta(_Optax):
     """PyTorch's formula. As in Optax, it climbs if it has no learning rate. We warn of that."""
-
-    _formula = formulas.adadelta
-    _state_names = {"e_g": "square_avg", "e_x": "acc_delta"}
-    _limits = LIMITS | {"lr": limits.optional(limits.NON_NEGATIVE)}
 
     def __init__(
         self, params: Params, learning_rate: Number | None = None, rho: Number = 0.9,
         eps: Number = 1e-6, weight_decay: Number = 0.0, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
-
-    def _check_built(self) -> None:
-        super()._check_built()
+        build(params, locals())
         if any(group["lr"] is None for group in self.param_groups):
             warn(
                 "With learning_rate=None, Optax's adadelta leaves out the minus sign, and so makes "
                 "the loss larger. Pass learning_rate=1.0 to descend."
             )
 
-    def _rule_options(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        return super()._rule_options({**values, "lr": -1.0} if values["lr"] is None else values)
 
-
+@dialect(formula=variants.optax_adam, state_names=_MOMENTS)
 class adam(_Optax):
     """PyTorch's formula, with a second epsilon, `eps_root`, under the square root."""
-
-    _formula = variants.optax_adam
-    _state_names = _MOMENTS
 
     def __init__(
         self, params: Params, learning_rate: Number, b1: Number = 0.9, b2: Number = 0.999,
         eps: Number = 1e-8, eps_root: Number = 0.0, *, nesterov: bool = False, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        build(params, locals())
 
 
 class adamw(adam):
@@ -133,7 +130,7 @@ class adamw(adam):
         eps: Number = 1e-8, eps_root: Number = 0.0, *, weight_decay: Number = 1e-4,
         nesterov: bool = False, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        build(params, locals())
 
 
 class nadam(adam):
@@ -143,7 +140,7 @@ class nadam(adam):
         self, params: Params, learning_rate: Number, b1: Number = 0.9, b2: Number = 0.999,
         eps: Number = 1e-8, eps_root: Number = 0.0, *, nesterov: bool = True, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        build(params, locals())
 
 
 class nadamw(adam):
@@ -154,84 +151,78 @@ class nadamw(adam):
         eps: Number = 1e-8, eps_root: Number = 0.0, *, weight_decay: Number = 1e-4,
         nesterov: bool = True, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        build(params, locals())
 
 
+@dialect(
+    formula=variants.optax_adam,
+    fixed={"amsgrad": True},
+    state_names=_MOMENTS | {"nu_max": "max_exp_avg_sq"},
+)
 class amsgrad(_Optax):
     """Keeps the maximum of the corrected average. PyTorch takes the maximum, then corrects it."""
-
-    _formula = variants.optax_adam
-    _fixed = {"amsgrad": True}
-    _state_names = _MOMENTS | {"nu_max": "max_exp_avg_sq"}
 
     def __init__(
         self, params: Params, learning_rate: Number, b1: Number = 0.9, b2: Number = 0.999,
         eps: Number = 1e-8, eps_root: Number = 0.0, *, bias_correction_mu: bool = True,
         bias_correction_nu: bool = True, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        build(params, locals())
 
 
+@dialect(formula=formulas.adamax, state_names={"mu": "exp_avg", "nu": "exp_inf"})
 class adamax(_Optax):
     """PyTorch's formula."""
-
-    _formula = formulas.adamax
-    _state_names = {"mu": "exp_avg", "nu": "exp_inf"}
 
     def __init__(
         self, params: Params, learning_rate: Number, b1: Number = 0.9, b2: Number = 0.999,
         eps: Number = 1e-8, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        build(params, locals())
 
 
+@dialect(formula=variants.optax_adamaxw)
 class adamaxw(adamax):
     """Adamax with decoupled weight decay."""
-
-    _formula = variants.optax_adamaxw
 
     def __init__(
         self, params: Params, learning_rate: Number, b1: Number = 0.9, b2: Number = 0.999,
         eps: Number = 1e-8, weight_decay: Number = 1e-4, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        build(params, locals())
 
 
+@dialect(formula=variants.optax_radam, state_names=_MOMENTS)
 class radam(_Optax):
     """`eps` is added after the bias correction, unlike in PyTorch's RAdam."""
-
-    _formula = variants.optax_radam
-    _state_names = _MOMENTS
 
     def __init__(
         self, params: Params, learning_rate: Number, b1: Number = 0.9, b2: Number = 0.999,
         eps: Number = 1e-8, eps_root: Number = 0.0, threshold: Number = 5.0, *,
         nesterov: bool = False, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        build(params, locals())
 
 
+@dialect(formula=formulas.lion, state_names={"mu": "exp_avg"})
 class lion(_Optax):
     """`optim.Lion`, with weight decay on by default."""
-
-    _formula = formulas.lion
-    _state_names = {"mu": "exp_avg"}
 
     def __init__(
         self, params: Params, learning_rate: Number, b1: Number = 0.9, b2: Number = 0.99, *,
         weight_decay: Number = 1e-3, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        build(params, locals())
 
 
-class lamb(Trusting, _Optax):
+@dialect(
+    formula=formulas.lamb, state_names=_MOMENTS, prepare=trusting(lamb_trust), checks=(check_whole,)
+)
+class lamb(_Optax):
     """The formula of `optim.LAMB`."""
-
-    _formula = formulas.lamb
-    _state_names = _MOMENTS
 
     def __init__(
         self, params: Params, learning_rate: Number, b1: Number = 0.9, b2: Number = 0.999,
         eps: Number = 1e-6, eps_root: Number = 0.0, weight_decay: Number = 0.0, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        build(params, locals())

@@ -11,19 +11,17 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..common.warn import warn
 from ..formats import Precision
 from ..optim.methods.builtin import Number
-from ..optim.methods.tensorwise import Trusting
+from ..optim.methods.tensorwise import check_whole, lamb_trust, trusting
 from ..optim.optimizer import Params
-from ..optim.rule_optimizer import Planned
-from ..optim.slots import Slots
 from ..rules import formulas
 from . import _variants as variants
-from ._dialect import CLIP, GROUP, LEAVE_OUT, STATE_FORMAT, Dialect
+from ._dialect import CLIP, GROUP, LEAVE_OUT, STATE_FORMAT, Dialect, build, dialect
 
 __all__ = [
     "SGD", "Momentum", "Adagrad", "RMSProp", "Adadelta", "Adam", "AdamW", "Adamax", "NAdam",
@@ -33,10 +31,10 @@ __all__ = [
 _MOMENTS = {"moment1": "exp_avg", "moment2": "exp_avg_sq"}
 
 
-class _Paddle(Dialect):
-    _framework = "paddle"
-    _counts_per_optimizer = False
-    _unsupported = {
+@dialect(
+    framework="paddle",
+    counts_per_optimizer=False,
+    unsupported={
         "parameters": (None, "Pass the parameters as the first argument."),
         "grad_clip": (None, CLIP),
         "apply_decay_param_fun": (None, GROUP),
@@ -45,93 +43,94 @@ class _Paddle(Dialect):
         "use_lowprecision_moment": (False, STATE_FORMAT),
         "use_multi_tensor": (False, LEAVE_OUT),
         "name": (None, LEAVE_OUT),
-    }
-
-    def _start(self, params: Params, given: dict[str, Any]) -> None:
-        """`lazy_mode` and `multi_precision` are Paddle's words for two of our policies."""
-        if given.pop("lazy_mode", False) and given.setdefault("sparse", "lazy") != "lazy":
-            raise ValueError(f"lazy_mode=True contradicts sparse={given['sparse']!r}. Give one.")
-        wants_master = given.pop("multi_precision", False)
-        super()._start(params, given)
-        # Set afterwards, since Paddle allows it for float32 parameters too, where it does nothing.
-        for options in [self.defaults, *self.param_groups] if wants_master else []:
-            precision: Precision = options["precision"]
-            if precision.update == "kahan" or precision.arithmetic == "stepwise":
-                raise ValueError(f"multi_precision=True contradicts {precision}. Give one.")
-            options["precision"] = dataclasses.replace(precision, update="master")
+    },
+)
+class _Paddle(Dialect):
+    pass
 
 
+def _build(params: Params, names: Mapping[str, Any]) -> None:
+    """`lazy_mode` and `multi_precision` are Paddle's words for two of our policies."""
+    names, common = dict(names), names["common"]
+    if names.pop("lazy_mode", False) and common.setdefault("sparse", "lazy") != "lazy":
+        raise ValueError(f"lazy_mode=True contradicts sparse={common['sparse']!r}. Give one.")
+    wants_master, optimizer = names.pop("multi_precision", False), names["self"]
+    build(params, names)
+    # Set afterwards, since Paddle allows it for float32 parameters too, where it does nothing.
+    for options in [optimizer.defaults, *optimizer.param_groups] if wants_master else []:
+        precision: Precision = options["precision"]
+        if precision.update == "kahan" or precision.arithmetic == "stepwise":
+            raise ValueError(f"multi_precision=True contradicts {precision}. Give one.")
+        options["precision"] = dataclasses.replace(precision, update="master")
+
+
+@dialect(formula=formulas.sgd)
 class SGD(_Paddle):
     """Plain gradient descent."""
-
-    _formula = formulas.sgd
 
     def __init__(
         self, params: Params, learning_rate: Number = 1e-3, weight_decay: Number | None = None,
         multi_precision: bool = False, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        _build(params, locals())
 
 
+@dialect(formula=variants.sgd_from_zero)
 class Momentum(_Paddle):
     """SGD with a velocity. `rescale_grad` multiplies the gradient before the decay is added."""
-
-    _formula = variants.sgd_from_zero
 
     def __init__(
         self, params: Params, learning_rate: Number = 1e-3, momentum: Number = 0.9,
         use_nesterov: bool = False, weight_decay: Number | None = None,
         multi_precision: bool = False, rescale_grad: Number = 1.0, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        _build(params, locals())
 
 
+@dialect(formula=formulas.adagrad, state_names={"moment": "sum"})
 class Adagrad(_Paddle):
     """PyTorch's formula."""
-
-    _formula = formulas.adagrad
-    _state_names = {"moment": "sum"}
 
     def __init__(
         self, params: Params, learning_rate: Number, epsilon: Number = 1e-6,
         weight_decay: Number | None = None, *, initial_accumulator_value: float = 0.0,
         **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        _build(params, locals())
 
 
+@dialect(
+    formula=variants.rmsprop_eps_inside,
+    state_names={"mean_square": "square_avg", "mean_grad": "grad_avg", "momentum": "velocity"},
+)
 class RMSProp(_Paddle):
     """`epsilon` is under the square root, and the momentum holds the learning rate."""
-
-    _formula = variants.rmsprop_eps_inside
-    _state_names = {"mean_square": "square_avg", "mean_grad": "grad_avg", "momentum": "velocity"}
 
     def __init__(
         self, params: Params, learning_rate: Number, rho: Number = 0.95, epsilon: Number = 1e-6,
         momentum: Number = 0.0, centered: bool = False, weight_decay: Number | None = None,
         **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        _build(params, locals())
 
 
+@dialect(
+    formula=formulas.adadelta,
+    state_names={"avg_squared_grad": "square_avg", "avg_squared_update": "acc_delta"},
+)
 class Adadelta(_Paddle):
     """PyTorch's formula, with a default rate a thousand times smaller."""
-
-    _formula = formulas.adadelta
-    _state_names = {"avg_squared_grad": "square_avg", "avg_squared_update": "acc_delta"}
 
     def __init__(
         self, params: Params, learning_rate: Number = 1e-3, epsilon: Number = 1e-6,
         rho: Number = 0.95, weight_decay: Number | None = None, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        _build(params, locals())
 
 
+@dialect(formula=formulas.adam, state_names=_MOMENTS | {"moment2_max": "max_exp_avg_sq"})
 class Adam(_Paddle):
     """PyTorch's formula. `lazy_mode` leaves alone the rows that a sparse gradient does not list."""
-
-    _formula = formulas.adam
-    _state_names = _MOMENTS | {"moment2_max": "max_exp_avg_sq"}
 
     def __init__(
         self, params: Params, learning_rate: Number = 1e-3, beta1: Number = 0.9,
@@ -139,13 +138,12 @@ class Adam(_Paddle):
         lazy_mode: bool = False, multi_precision: bool = False, amsgrad: bool = False,
         **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        _build(params, locals())
 
 
+@dialect(fixed={"decoupled_weight_decay": True})
 class AdamW(Adam):
     """Adam with decoupled weight decay."""
-
-    _fixed = {"decoupled_weight_decay": True}
 
     def __init__(
         self, params: Params, learning_rate: Number = 1e-3, beta1: Number = 0.9,
@@ -153,69 +151,66 @@ class AdamW(Adam):
         lazy_mode: bool = False, multi_precision: bool = False, amsgrad: bool = False,
         **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        _build(params, locals())
 
 
+@dialect(formula=variants.paddle_adamax, state_names={"moment": "exp_avg", "inf_norm": "exp_inf"})
 class Adamax(_Paddle):
     """`epsilon` is added to the old maximum at every step. `beta1_pow` is state, and can be set."""
-
-    _formula = variants.paddle_adamax
-    _state_names = {"moment": "exp_avg", "inf_norm": "exp_inf"}
 
     def __init__(
         self, params: Params, learning_rate: Number = 1e-3, beta1: Number = 0.9,
         beta2: Number = 0.999, epsilon: Number = 1e-8, weight_decay: Number | None = None,
         **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        _build(params, locals())
 
-    def _call_rule(self, options: Mapping[str, Any], slots: Slots) -> Planned:
-        if slots.numbers.get("beta1_pow") == 1:
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        if any(state.get("beta1_pow") == 1 for state in self.state.values()):
             warn(
                 "beta1_pow is 1, so the step size lr / (1 - beta1_pow) divides by zero and the "
                 "parameter becomes infinite, as in Paddle. Before step t, set it to beta1**t.",
                 RuntimeWarning,
             )
-        return super()._call_rule(options, slots)
+        return super().step(closure)
 
 
+@dialect(formula=formulas.nadam, state_names=_MOMENTS)
 class NAdam(_Paddle):
     """PyTorch's formula."""
-
-    _formula = formulas.nadam
-    _state_names = _MOMENTS
 
     def __init__(
         self, params: Params, learning_rate: Number = 2e-3, beta1: Number = 0.9,
         beta2: Number = 0.999, epsilon: Number = 1e-8, momentum_decay: Number = 4e-3,
         weight_decay: Number | None = None, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        _build(params, locals())
 
 
+@dialect(formula=formulas.radam, state_names=_MOMENTS)
 class RAdam(_Paddle):
     """PyTorch's formula."""
-
-    _formula = formulas.radam
-    _state_names = _MOMENTS
 
     def __init__(
         self, params: Params, learning_rate: Number = 1e-3, beta1: Number = 0.9,
         beta2: Number = 0.999, epsilon: Number = 1e-8, weight_decay: Number | None = None,
         **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        _build(params, locals())
 
 
-class Lamb(Trusting, _Paddle):
+@dialect(
+    formula=variants.paddle_lamb,
+    state_names=_MOMENTS,
+    prepare=trusting(lamb_trust),
+    checks=(check_whole,),
+)
+class Lamb(_Paddle):
     """Optax's formula, but with no weight decay it is plain Adam, unless `always_adapt`."""
-
-    _formula = variants.paddle_lamb
-    _state_names = _MOMENTS
 
     def __init__(
         self, params: Params, learning_rate: Number = 1e-3, lamb_weight_decay: Number = 0.01,
         beta1: Number = 0.9, beta2: Number = 0.999, epsilon: Number = 1e-6, *,
         multi_precision: bool = False, always_adapt: bool = False, **common: Any,
     ) -> None:  # fmt: skip
-        self._build(params, locals())
+        _build(params, locals())

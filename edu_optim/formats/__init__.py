@@ -1,8 +1,8 @@
 """Number formats and precision policies."""
 
-from ..common.limits import check_choice
 from .format import (
     FORMAT_OF_DTYPE,
+    NAMED,
     Format,
     FormatLike,
     as_format,
@@ -15,18 +15,21 @@ from .format import (
 )
 from .precision import Arithmetic, Precision, Rounding, Update
 from .random import check_seed, draw_seed, generator, manual_seed
+from .storage import EXTRA_NAMES, Storage
 
 __all__ = [
+    "EXTRA_NAMES",
     "FORMAT_OF_DTYPE",
+    "NAMED",
     "Arithmetic",
     "Format",
     "FormatLike",
     "Precision",
     "Rounding",
+    "Storage",
     "Update",
     "as_format",
     "bfloat16",
-    "check_choice",
     "check_seed",
     "draw_seed",
     "float8_e4m3fn",

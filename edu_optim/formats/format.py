@@ -189,7 +189,7 @@ float8_e4m3fn = Format(4, 3, infinities=False)
 
 FormatLike: TypeAlias = Format | DTypeLike
 
-_NAMED = {f.name: f for f in (float64, float32, float16, bfloat16, float8_e5m2, float8_e4m3fn)}
+NAMED = {f.name: f for f in (float64, float32, float16, bfloat16, float8_e5m2, float8_e4m3fn)}
 
 
 class _FormatOfDtype(dict[Any, Format]):
@@ -203,7 +203,7 @@ class _FormatOfDtype(dict[Any, Format]):
     def __contains__(self, dtype: Any) -> bool:
         if super().__contains__(dtype):
             return True
-        named = _NAMED.get(dtype.type.__name__)
+        named = NAMED.get(dtype.type.__name__)
         if named is not None and named.storage == dtype:
             self[dtype] = named
         return super().__contains__(dtype)
@@ -220,8 +220,8 @@ def as_format(dtype: FormatLike) -> Format:
     if isinstance(dtype, Format):
         return dtype
     if isinstance(dtype, str):
-        if dtype in _NAMED:
-            return _NAMED[dtype]
+        if dtype in NAMED:
+            return NAMED[dtype]
         if dtype.endswith(".saturating()"):
             return as_format(dtype.removesuffix(".saturating()")).saturating()
         if dtype.startswith("Format(") and dtype.endswith(")"):
@@ -233,7 +233,7 @@ def as_format(dtype: FormatLike) -> Format:
             return FORMAT_OF_DTYPE[np.dtype(dtype).newbyteorder("=")]
     except (TypeError, KeyError, SyntaxError):
         pass
-    names = ", ".join(_NAMED)
+    names = ", ".join(NAMED)
     raise TypeError(
         f"{dtype!r} is not a floating-point format. Use one of {names}, "
         "or eo.Format(exponent_bits, mantissa_bits)."

@@ -6,11 +6,13 @@ import collections
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..autograd import Tensor
+from ..autograd import Tensor, set_gradient
 from ..common.warn import warn
 from ..optim import Optimizer
-from ..optim.groups import LISTS
-from ..optim.parameters import label, ordered
+from ..optim.engine.groups import LISTS
+from ..optim.engine.low_part import LowPart
+from ..optim.engine.parameters import label, ordered
+from ..optim.optimizer import engine_of
 from .state import State
 from .views import Twin, exported, imported
 
@@ -75,7 +77,7 @@ class Bridge:
             return Tensor(imported(loss)) if isinstance(loss, torch.Tensor) else loss
 
         self._hand_over_options()
-        self._warn_of_rewrites([twin.follow() for twin in self._twins.values()])
+        self._warn_of_rewrites([self._follow(twin) for twin in self._twins.values()])
         try:
             self._lend_gradients()
             if closure is None:
@@ -85,6 +87,8 @@ class Bridge:
         finally:
             self._take_back_gradients()
             self._announce()
+        for twin in self._twins.values():
+            twin.note_bits(self._low_part(twin))
         self._show_options()
         return losses[0] if losses else None
 
@@ -163,7 +167,7 @@ class Bridge:
 
     def _show_options(self) -> None:
         for group, shown, inner in self._groups():
-            options = inner._options()
+            options = inner.options()
             group.update(options)
             shown.update(options)
 
@@ -188,16 +192,23 @@ class Bridge:
 
     # Parameters and gradients
 
+    def _low_part(self, twin: Twin) -> LowPart | None:
+        link = getattr(engine_of(self._inner), "links", {}).get(twin.ours)
+        return link and link.low
+
+    def _follow(self, twin: Twin) -> bool:
+        return twin.follow(self._low_part(twin))
+
     def _ours(self, param: Any) -> Tensor:
         if param not in self._twins:
             raise KeyError("This is not one of the optimizer's parameters.")
-        self._twins[param].follow()
+        self._follow(self._twins[param])
         return self._twins[param].ours
 
     def _catch_up(self) -> None:
         self._hand_over_options()
         for twin in self._twins.values():
-            twin.follow()
+            self._follow(twin)
 
     def _lend_gradients(self) -> None:
         scale = getattr(self, "grad_scale", None)
@@ -207,7 +218,7 @@ class Bridge:
     def _take_back_gradients(self) -> None:
         """So that zero_grad() frees their memory."""
         for twin in self._twins.values():
-            twin.ours._grad = None
+            set_gradient(twin.ours, None)
 
     def _announce(self) -> None:
         """In two passes, because views of one buffer share PyTorch's counter of writes."""
@@ -217,15 +228,19 @@ class Bridge:
         for twin in in_step:
             twin.mark_seen()
 
-    def _warn_of_rewrites(self, was_written: list[bool]) -> None:
-        """A write drops a master copy or remainder. If that happens at each step, it is no use."""
+    def _warn_of_rewrites(self, was_dropped: list[bool]) -> None:
+        """A master copy or remainder that is dropped at each step is no use."""
         for position, twin in enumerate(self._twins.values()):
-            self._rewrites[twin] = self._rewrites[twin] + 1 if was_written[position] else 0
-            state = self._inner.state.get(twin.ours, ()) if self._rewrites[twin] == 3 else ()
-            if "master" in state or "remainder" in state:
+            self._rewrites[twin] = self._rewrites[twin] + 1 if was_dropped[position] else 0
+            if self._rewrites[twin] == 3:
                 warn(
-                    f"The {label(twin.ours, position)} is written to between all steps, and each "
-                    "write drops its master copy or remainder. Write through .data, as in "
+                    f"The {label(twin.ours, position)} is changed between all steps, and each "
+                    "change drops its master copy or remainder. Write through .data, as in "
                     "param.data.clamp_(...), to keep them for the elements that do not change.",
                     RuntimeWarning,
                 )
+
+
+def inner_of(optimizer: Any) -> Any:
+    """The optimizer of ours that does a bridge's work. Anything else is returned as it is."""
+    return optimizer._inner if isinstance(optimizer, Bridge) else optimizer

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, MutableMapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..autograd import Tensor
 from .views import as_torch, imported
 
-if TYPE_CHECKING:
-    from .bridge import Bridge
-
 
 class State(MutableMapping[Any, "ParameterState"]):
-    def __init__(self, bridge: Bridge) -> None:
+    def __init__(self, bridge: Any) -> None:
         self._bridge = bridge
 
     def __getitem__(self, param: Any) -> ParameterState:
@@ -43,7 +40,7 @@ class State(MutableMapping[Any, "ParameterState"]):
 
 
 class ParameterState(MutableMapping[str, Any]):
-    def __init__(self, bridge: Bridge, param: Any) -> None:
+    def __init__(self, bridge: Any, param: Any) -> None:
         self._bridge, self._param = bridge, param
 
     @property

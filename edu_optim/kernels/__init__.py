@@ -4,13 +4,12 @@ from .convert import narrow, real_array, reformat, round_to, rounded, sum_rows, 
 from .cpu.threads import get_num_threads, set_num_threads
 from .dispatch import backend, run
 from .memory import filled
-from .work import Batch, Job, Rows, Storage
+from .work import Batch, Job, Rows
 
 __all__ = [
     "Batch",
     "Job",
     "Rows",
-    "Storage",
     "backend",
     "filled",
     "get_num_threads",

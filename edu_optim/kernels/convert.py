@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..common.limits import check_choice
 from ..formats import (
     FORMAT_OF_DTYPE,
     Format,
     FormatLike,
     Rounding,
     as_format,
-    check_choice,
     check_seed,
     draw_seed,
 )

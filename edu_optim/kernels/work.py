@@ -1,96 +1,81 @@
-"""What an optimizer hands to an executor."""
+"""What a step is made of: a Job for each parameter, in Batches that share their arithmetic."""
 
 from __future__ import annotations
 
-import functools
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-from ..formats import Format, Precision, Rounding, Update, as_format
-from ..rules import Program
+from ..formats import Storage
+from ..rules import Trace
 
 # Each stored array, and each line under stepwise arithmetic, has a random stream of its own.
 # An array's stream is its number in the Program. The gradient is never stored, so the Kahan
 # remainder takes its number.
-PARAM_STREAM, REMAINDER_STREAM, MERGE_STREAM, FIRST_LINE_STREAM = 0, 1, 63, 64
+PARAM_STREAM, REMAINDER_STREAM, FIRST_STATE_STREAM = 0, 1, 2
+MERGE_STREAM, FIRST_LINE_STREAM = 63, 64
 
-
-@dataclass(frozen=True, eq=False)
-class Storage:
-    """A Precision applied to one parameter's format, with nothing left open."""
-
-    param: Format
-    state: Format
-    update: Update
-    rounding: Rounding
-    state_rounding: Rounding
-    stepwise: bool
-
-    @staticmethod
-    @functools.lru_cache(maxsize=256)
-    def of(format: Format, precision: Precision) -> Storage:
-        """A parameter that is as wide as its arithmetic loses nothing, and is updated directly."""
-        state = as_format(precision.state_dtype or format.wide)
-        if state.bits > format.wide.bits:
-            raise ValueError(
-                f"state_dtype={state} has no use for a {format} parameter, whose update is "
-                f"computed in {format.wide}. Leave state_dtype out, or make the parameter float64."
-            )
-        is_narrow, narrow_state = format.is_narrow, state != format.wide
-        return _one_of_each(
-            param=format,
-            state=state,
-            update=precision.update if is_narrow else "direct",
-            rounding=precision.rounding if is_narrow else "nearest",
-            state_rounding=(precision.state_rounding or precision.rounding)
-            if narrow_state
-            else "nearest",
-            stepwise=is_narrow and precision.arithmetic == "stepwise",
-        )
-
-    @property
-    def wide(self) -> Format:
-        return self.param.wide
-
-    @functools.cached_property
-    def is_random(self) -> bool:
-        return "stochastic" in (self.rounding, self.state_rounding)
-
-    @property
-    def gaps_per_binade(self) -> float:
-        """2**exponent over the most that storing a value with that exponent can change it by."""
-        return (2 if self.rounding == "nearest" else 1) / self.param.eps
-
-
-_one_of_each = functools.cache(Storage)  # so that Storages compare, quickly, by identity
+Gradient: TypeAlias = Literal["narrow", "wide", "sparse"]  # narrow is the parameter's own format
 
 
 class Rows(NamedTuple):
-    """Where a sparse gradient's slices lie, in a parameter seen as (outer, height, width)."""
+    """Where a sparse gradient's slices lie, in a parameter seen as (outer, height, width).
 
-    ids: Any  # int64, ascending, without repeats, all below `height`
+    An executor gets `ids` that ascend, without repeats, and slices in the wide format.
+    """
+
+    ids: Any  # int64, all below `height`
     height: int
     width: int
     lazy: bool  # True leaves the other slices alone; False updates them with a zero gradient
 
 
-class Job(NamedTuple):
-    """One parameter's arrays, all C-contiguous and in their storage dtypes."""
+class Job:
+    """One parameter, as plain arrays. All are C-contiguous, and in their storage dtypes."""
 
-    param: Any
-    grad: Any  # in the parameter's format or in its wide one; always wide when `rows` is given
-    state: tuple[Any, ...]
-    extra: Any  # the master copy, the Kahan remainder, or None
-    position: int  # of the parameter in its optimizer, so that each has its own random bits
-    rows: Rows | None
+    def __init__(
+        self,
+        param: Any,
+        grad: Any,
+        rows: Rows | None,
+        storage: Storage,
+        state: dict[str, Any],
+        numbers: dict[str, float],
+        extra: Any,
+        steps: int,
+        position: int,
+        owner: Any,
+    ) -> None:
+        self.param, self.storage = param, storage
+        self.grad, self.rows = grad, rows  # with `rows`, `grad` holds only those slices
+        self.state, self.numbers = state, numbers  # the rule's arrays, and its single numbers
+        self.extra = extra  # the master copy or the Kahan remainder, if there is one yet
+        self.steps = steps  # that this parameter has taken
+        self.position = position  # in its optimizer, so that each has its own random bits
+        self.owner = owner  # the front end's: see step/commit.py
+
+    def but(self, **changes: Any) -> Job:
+        """A copy with some fields replaced. The arrays are shared."""
+        job = Job(
+            self.param, self.grad, self.rows, self.storage, self.state, self.numbers, self.extra,
+            self.steps, self.position, self.owner,
+        )  # fmt: skip
+        for name, value in changes.items():
+            setattr(job, name, value)
+        return job
 
 
-class Batch(NamedTuple):
-    """Parameters that are updated by the same arithmetic."""
+class Batch:
+    """Jobs that are updated by one call of the rule."""
 
-    program: Program
-    scalars: list[float]  # already rounded, if the arithmetic is stepwise
-    storage: Storage
-    seed: int
-    step: int
-    jobs: list[Job]
+    def __init__(
+        self, trace: Trace, scalars: list[float], storage: Storage, gradient: Gradient, seed: int,
+        step: int,
+    ) -> None:  # fmt: skip
+        self.trace, self.program = trace, trace.program
+        self.scalars = scalars  # the trace's, but rounded if the arithmetic is stepwise
+        self.storage, self.gradient = storage, gradient
+        self.seed, self.step = seed, step  # with a job's position, they choose its random bits
+        self.jobs: list[Job] = []
+
+    def state_of(self, job: Job) -> list[Any]:
+        """A job's state arrays, in the Program's order."""
+        return [job.state[name] for name in self.trace.arrays]

@@ -8,13 +8,10 @@ from typing import Any
 import numpy as np
 
 from ..autograd import SparseGrad, Tensor, array_of, gradient_of, positions_of
-from ..common.limits import COUNT
-from ..common.norms import norm as norm
 from ..formats import FORMAT_OF_DTYPE, Format
-from ..kernels import Rows
+from ..kernels import Job
 from ..kernels.device import on_gpu, to_device, to_host
-
-check_count = COUNT.check
+from ..step.sparse import summed
 
 
 def read(array: Any, index: np.ndarray | None = None, format: Format | None = None) -> np.ndarray:
@@ -38,11 +35,11 @@ def choose(size: int, most: int | None) -> np.ndarray | None:
     return np.sort(np.random.default_rng(size).choice(size, most, replace=False))
 
 
-def read_slices(
-    values: Any, rows: Rows, size: int, index: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray]:
+def read_slices(job: Job, index: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """Which of the chosen elements lie in a sparse gradient's slices, and their gradients."""
-    ids, height, width = to_host(rows.ids), rows.height, rows.width
+    assert job.rows is not None
+    size, (_, height, width, _) = job.param.size, job.rows
+    ids, values = summed(job)
     if not len(ids) or not size:
         return np.zeros(0, np.int64), np.zeros(0)
     rest, column = np.divmod(np.arange(size) if index is None else index, width)

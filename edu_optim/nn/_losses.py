@@ -11,7 +11,8 @@ from ..autograd import Tensor, as_tensor, widened
 from ..autograd.data import as_indices, check_device, check_range, in_range
 from ..autograd.operation import Array, Result, differentiable
 from ..autograd.ops.elementwise import logistic
-from ..formats import Format, check_choice
+from ..common.limits import check_choice
+from ..formats import Format
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
 

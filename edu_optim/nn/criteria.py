@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..autograd import Tensor
-from ..formats import check_choice
+from ..common.limits import check_choice
 from . import functional
 from ._losses import Reduction
 from .module import Module

@@ -237,6 +237,16 @@ class Module:
         return self.to(float32)
 
 
+class Tensors(Module):
+    """Loose tensors, with a Module's `state_dict` and `load_state_dict`."""
+
+    def __init__(self, tensors: dict[str, Tensor]) -> None:
+        self._loose = tensors
+
+    def _saved(self) -> dict[str, Tensor]:
+        return self._loose
+
+
 def saved_tensors(module: Module) -> dict[str, Tensor]:
     """The tensors that `state_dict` copies, themselves, by dotted path."""
     return module._saved()

@@ -2,25 +2,35 @@
 
 from __future__ import annotations
 
-import copy
-import difflib
 import functools
-from collections import defaultdict
+import operator
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, TypeAlias
 
-from ..autograd import Tensor
-from ..common.limits import NON_NEGATIVE, Limit, optional
-from ..common.warn import warn
-from ..kernels.cuda import streams
-from . import saving
-from .groups import LISTS, ParamGroup, parts
-from .parameters import check_parameters, ordered
+from ..autograd import Tensor, gradient_of, set_gradient
+from ..common.interrupts import Hold
+from .engine import saving
+from .engine.base import Engine
+from .engine.parameters import ordered
 
 Params: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Mapping[str, Any]]
-Hook: TypeAlias = Callable[["Optimizer", tuple[Any, ...], dict[str, Any]], None]
+Hook: TypeAlias = Callable[["Optimizer", tuple[Any, ...], dict[str, Any]], Any]
 
-LABELS = (*LISTS, "name", "initial_lr")  # group keys that are not options
+# An optimizer's only private attribute, so that a subclass is free to use any other name
+engine_of: Callable[[Optimizer], Any] = operator.attrgetter("_edu_optim_engine")
+
+
+class InEngine:
+    """A public attribute of an optimizer that its engine keeps."""
+
+    def __set_name__(self, cls: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, optimizer: Any, cls: type | None = None) -> Any:
+        return self if optimizer is None else getattr(engine_of(optimizer), self.name)
+
+    def __set__(self, optimizer: Any, value: Any) -> None:
+        setattr(engine_of(optimizer), self.name, value)
 
 
 class Optimizer:
@@ -53,25 +63,24 @@ class Optimizer:
     [0.5]
     """
 
-    _limits: ClassVar[Mapping[str, Limit]] = {"lr": optional(NON_NEGATIVE)}
+    defaults, param_groups, state, steps = InEngine(), InEngine(), InEngine(), InEngine()
 
     def __init__(self, params: Params, defaults: Mapping[str, Any]) -> None:
-        self.defaults = dict(defaults)
-        self.param_groups: list[ParamGroup] = []
-        self.state: Any = self._new_state()
-        self.steps = 0
-        self._before: list[Hook] = []
-        self._after: list[Hook] = []
-        self._is_stepping = False
+        count_steps(type(self))  # again, in case `step` was assigned to the class afterwards
+        self.defaults, self.param_groups = dict(defaults), []
         items = ordered(params)
         is_grouped = bool(items) and all(isinstance(item, Mapping) for item in items)
         for group in items if is_grouped else [{"params": items}]:
             self.add_param_group(group)
-        self._check_built()
+        engine_of(self).check_built()
 
-    def __init_subclass__(cls) -> None:
-        if "step" in vars(cls):
-            cls.step = _counted(cls.step)  # type: ignore[method-assign]
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        count_steps(cls)
+
+    @functools.cached_property
+    def _edu_optim_engine(self) -> Engine:
+        return Engine(type(self))
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update the parameters. A `closure` recomputes the loss, which is then returned."""
@@ -81,9 +90,9 @@ class Optimizer:
         """Forget the gradients. With `set_to_none=False`, fill them with zeros instead."""
         for group in self.param_groups:
             for param in group["params"]:
-                grad = param._grad
+                grad = gradient_of(param)
                 if set_to_none or grad is None:
-                    param._grad = None
+                    set_gradient(param, None)
                 elif isinstance(grad, Tensor):
                     grad.zero_()
                 else:
@@ -92,108 +101,39 @@ class Optimizer:
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         """Add parameters, with any options of their own: `{"params": [...], "lr": 0.1}`."""
-        if not isinstance(param_group, Mapping) or "params" not in param_group:
-            raise TypeError('A parameter group is a dict with a "params" key.')
-        given = param_group["params"]
-        params = [given] if isinstance(given, Tensor) else ordered(given)
-        values = {"params": params, **self.defaults, **param_group}
-        values["params"] = params
-        if params and all(isinstance(item, tuple) and len(item) == 2 for item in params):
-            values["param_names"], values["params"] = map(list, zip(*params, strict=True))
-        check_parameters([*self._parameters(), *values["params"]])
-        group = ParamGroup(self)
-        group.update(values)
-        self._checked_options(group, len(self.param_groups))
-        self.param_groups.append(group)
+        engine_of(self).add_group(param_group)
 
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of the options, state and counts. Later steps do not change it."""
-        return saving.snapshot(self)
+        return saving.snapshot(engine_of(self))
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Take the options, state and counts of a snapshot: all of them, or none."""
-        saving.prepare_load(self, state_dict)()
+        put = saving.prepare_load(engine_of(self), state_dict)
+        with Hold():
+            put()
 
     def register_step_pre_hook(self, hook: Hook) -> Handle:
         """Call `hook(optimizer, args, kwargs)` before each step, until the result's `.remove()`."""
-        return Handle(self._before, hook)
+        return Handle(engine_of(self).before, hook)
 
     def register_step_post_hook(self, hook: Hook) -> Handle:
         """Call `hook(optimizer, args, kwargs)` after each step, until the result's `.remove()`."""
-        return Handle(self._after, hook)
+        return Handle(engine_of(self).after, hook)
 
     def __repr__(self) -> str:
         lines = [
             f"  {len(group['params'])} parameter(s): "
-            + ", ".join(f"{key}={value!r}" for key, value in group._options().items())
+            + ", ".join(f"{key}={value!r}" for key, value in group.options().items())
             for group in self.param_groups
         ]
-        return "\n".join([f"{self._kind()}(", *lines, ")"])
-
-    # What subclasses inside the package may change
-
-    def _kind(self) -> str:
-        """The name in messages and snapshots. State loads only into the same kind."""
-        return type(self).__name__
-
-    def _new_state(self) -> Any:
-        return defaultdict(dict)
-
-    def _parameters(self) -> list[Tensor]:
-        return [param for group in self.param_groups for param in group["params"]]
-
-    def _is_schedule(self, key: str, value: Any) -> bool:
-        return any(map(callable, parts(value)))
-
-    def _check_built(self) -> None:
-        if not self._parameters():
-            raise ValueError(
-                f"{self._kind()} got no parameters. If they came from a generator such as "
-                "model.parameters(), it may have been used up already."
-            )
-
-    def _check_key(self, key: str) -> None:
-        if key not in self.defaults and key not in LABELS:
-            self._unknown_key(key, difflib.get_close_matches(str(key), self.defaults, 1, 0.8))
-
-    def _unknown_key(self, key: str, similar: list[str]) -> None:
-        """A hand-written step may keep what it likes in a group, so only a near miss is news."""
-        if similar:
-            warn(f"{key!r} is not an option. Did you mean {similar[0]!r}?")
-
-    def _check_options(self, options: Mapping[str, Any], group: ParamGroup) -> None:
-        """Raise ValueError if these values cannot be used, one by one or together."""
-        for key, value in options.items():
-            limit = self._limits.get(key)
-            if limit and not limit.allows(value):
-                raise ValueError(f"{key}={value!r} is not allowed. It must be {limit.wanted}.")
-
-    def _checked_options(self, group: ParamGroup, number: int) -> dict[str, Any]:
-        options = group._options()
-        if not _same(options, group._checked):
-            try:
-                self._check_options(options, group)
-            except ValueError as error:
-                raise ValueError(f"{self._kind()}, parameter group {number}: {error}") from None
-            group._checked = options
-        return options
-
-    def _save_state(self, param: Tensor) -> dict[str, Any]:
-        return copy.deepcopy(self.state.get(param, {}))
-
-    def _prepare_state(
-        self, saved: Mapping[int, Any], options: list[dict[str, Any]]
-    ) -> Callable[[], None]:
-        """Check saved state, keyed by position, and return the function that puts it in place."""
-        params = self._parameters()
-        state = {params[n]: _copy_on(params[n].device, values) for n, values in saved.items()}
-        return lambda: setattr(self, "state", defaultdict(dict, state))
+        return "\n".join([f"{engine_of(self).kind}(", *lines, ")"])
 
 
 class Handle:
     """A registered hook. `remove()` takes it off."""
 
-    def __init__(self, hooks: list[Hook], hook: Hook) -> None:
+    def __init__(self, hooks: list[Any], hook: Any) -> None:
         self._hooks, self._hook = hooks, hook
         hooks.append(hook)
 
@@ -202,56 +142,21 @@ class Handle:
             self._hooks.remove(self._hook)
 
 
-def _copy_on(device: str, value: Any) -> Any:
-    """A copy of a hand-written optimizer's state, with its tensors on `device`."""
-    if type(value) is dict:
-        return {key: _copy_on(device, item) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(_copy_on(device, item) for item in value)
-    is_elsewhere = isinstance(value, Tensor) and value.device != device
-    return value.detach().to(device) if is_elsewhere else copy.deepcopy(value)
-
-
-def _same(options: dict[str, Any], checked: dict[str, Any] | None) -> bool:
-    try:
-        return options == checked
-    except ValueError:  # an option is an array
-        return False
-
-
-def _counted(step: Callable[..., Any]) -> Any:
-    """Wrap a `step` method, so that schedules and hooks work for any subclass."""
-
-    @functools.wraps(step)
-    def counted_step(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
-        if self._is_stepping:  # this is super().step()
-            return step(self, *args, **kwargs)
-        other_streams = streams.before_step() if streams.gradient_streams else ()
-        for hook in tuple(self._before):
-            hook(self, args, kwargs)
-        self._is_stepping = True
-        try:
-            for number, group in enumerate(self.param_groups):
-                self._checked_options(group, number)
-                while group._awaited:
-                    key = group._awaited.pop()
-                    warn(
-                        f"{key!r} followed a schedule when it was saved, and has none here, so it "
-                        f"stays at {group[key]!r}. Build the optimizer with the same schedule."
-                    )
-            loss = step(self, *args, **kwargs)
-        finally:
-            self._is_stepping = False
-        if other_streams:
-            streams.after_step(other_streams)
-        self.steps += 1
-        for hook in tuple(self._after):
-            hook(self, args, kwargs)
-        return loss
-
-    return counted_step
-
-
 def parameters_of(optimizer: Optimizer) -> list[Tensor]:
-    """The parameters of all its groups, in order."""
-    return optimizer._parameters()
+    return [param for group in optimizer.param_groups for param in group["params"]]
+
+
+def count_steps(cls: type[Optimizer]) -> None:
+    """Wrap a class's `step`, its own or a mixin's, so that schedules and hooks work with it."""
+
+    def inherited(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return super(cls, self).step(*args, **kwargs)
+
+    step = vars(cls).get("step", inherited)
+
+    @functools.wraps(cls.step)
+    def counted(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        return engine_of(self).count(step, self, args, kwargs)
+
+    if getattr(cls.step, "__code__", None) is not counted.__code__:  # type: ignore[attr-defined]
+        cls.step = counted  # type: ignore[method-assign]

@@ -12,7 +12,7 @@ import numpy as np
 
 class Operation(NamedTuple):
     evaluate: Callable[..., Any]  # its meaning, in NumPy
-    source: str  # how it is printed; valid in Cython and in CUDA C
+    source: str  # how it is printed; see kernels/include/update.h
 
 
 def _maximum(a: Any, b: Any) -> Any:
@@ -42,6 +42,7 @@ OPERATIONS = {
     "not_equal": Operation(np.not_equal, "{} != {}"),
     "where": Operation(np.where, "where({}, {}, {})"),
 }
+COMPARISONS = ("less", "less_equal", "equal", "not_equal")
 
 
 class Line(NamedTuple):
@@ -74,6 +75,18 @@ class Program:
     def written(self) -> tuple[int, ...]:
         """The array that each result replaces: all but the gradient."""
         return (0, *range(2, self.arrays))
+
+    @cached_property
+    def adds_comparisons(self) -> bool:
+        """Whether it adds two values that would be booleans in NumPy, where that means `or`."""
+        truths: set[int] = set()
+        for value, (operation, arguments) in enumerate(self.lines, start=self.first_line):
+            of_truths = truths.issuperset(arguments[operation == "where" :])
+            if operation == "add" and of_truths:
+                return True
+            if operation in COMPARISONS or (of_truths and operation not in ("divide", "sqrt")):
+                truths.add(value)
+        return False
 
     @cached_property
     def names(self) -> tuple[str, ...]:

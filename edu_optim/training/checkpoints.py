@@ -9,13 +9,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..autograd import SparseParameter, Tensor
-from ..common.interrupts import uninterrupted
+from ..common.interrupts import Hold
 from ..common.warn import warn
 from ..formats import generator
 from ..nn import Module
-from ..nn.module import UnmatchedKeys
-from ..optim import GradScaler, Optimizer, saving
-from ..optim.parameters import ordered
+from ..nn.module import Tensors, UnmatchedKeys, saved_tensors
+from ..optim import GradScaler, Optimizer
+from ..optim.engine import saving
+from ..optim.engine.parameters import ordered
+from ..optim.optimizer import engine_of
 from . import encoding, files
 from .files import PathLike
 
@@ -105,7 +107,7 @@ def load_weights(path: PathLike, model: Model, *, strict: bool = True) -> Unmatc
             state = _part(contents, "model")
         else:
             state = files.unpack(file.read())
-        with uninterrupted():
+        with Hold():
             return module.load_state_dict(state, strict)
 
 
@@ -147,14 +149,14 @@ def restore(
         if optimizer is not None:
             _warn_of_other_formats(weights, module)
     if optimizer is not None:
-        commits.append(saving.prepare_load(optimizer, _part(contents, "optimizer")))
+        commits.append(saving.prepare_load(engine_of(optimizer), _part(contents, "optimizer")))
     if scaler is not None:
         GradScaler().load_state_dict(_part(contents, "scaler"))
         commits.append(lambda: scaler.load_state_dict(contents["scaler"]))
     if random_state:
         np.random.PCG64().state = _part(contents, "random")
         commits.append(lambda: setattr(generator().bit_generator, "state", contents["random"]))
-    with uninterrupted():
+    with Hold():
         if module is not None:
             module.load_state_dict(weights)  # the last that can refuse, and it checks first
         for commit in commits:
@@ -188,16 +190,6 @@ def as_module(model: Any) -> Module:
     return Tensors(tensors)
 
 
-class Tensors(Module):
-    """Loose tensors, with a Module's `state_dict` and `load_state_dict`."""
-
-    def __init__(self, tensors: dict[str, Tensor]) -> None:
-        self._loose = tensors
-
-    def _saved(self) -> dict[str, Tensor]:
-        return self._loose
-
-
 def check_kinds(optimizer: object, scaler: object) -> None:
     for value, kind in ((optimizer, Optimizer), (scaler, GradScaler)):
         if value is not None and not isinstance(value, kind):
@@ -226,14 +218,14 @@ def _rows(module: Module) -> dict[str, Any]:
     """Which rows of which table each SparseParameter stands for."""
     return {
         name: {"indices": tensor.indices, "height": tensor.height}
-        for name, tensor in module._saved().items()
+        for name, tensor in saved_tensors(module).items()
         if isinstance(tensor, SparseParameter)
     }
 
 
 def _check_rows(contents: Mapping[str, Any], module: Module) -> None:
     own, saved = _rows(module), contents.get("rows", {})
-    for name in sorted(module._saved().keys() & _part(contents, "model").keys()):
+    for name in sorted(saved_tensors(module).keys() & _part(contents, "model").keys()):
         ours, theirs = own.get(name, {}), saved.get(name, {})
         if not all(np.array_equal(ours.get(key), theirs.get(key)) for key in ours | theirs):
             raise ValueError(
@@ -243,7 +235,7 @@ def _check_rows(contents: Mapping[str, Any], module: Module) -> None:
 
 
 def _warn_of_other_formats(weights: Mapping[str, Any], module: Module) -> None:
-    for name, tensor in module._saved().items():
+    for name, tensor in saved_tensors(module).items():
         if name in weights and weights[name].dtype.name != tensor.dtype.name:
             warn(
                 f"{name} was saved in {weights[name].dtype} and is loaded into {tensor.dtype}, so "

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from ..autograd import Tensor
 from ..formats import Format
-from ..optim.parameters import label
+from ..optim.engine.parameters import label
 from .batches import Batch
 
 

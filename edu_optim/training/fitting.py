@@ -12,6 +12,7 @@ from ..autograd import Tensor, modes
 from ..common.limits import ABOVE_ZERO, POSITIVE_INTEGER, Limit
 from ..formats import FormatLike, check_seed, draw_seed
 from ..nn import Module
+from ..nn.module import saved_tensors
 from ..optim import GradScaler, Optimizer
 from ..optim.optimizer import parameters_of
 from . import checkpoints, files
@@ -165,7 +166,7 @@ def _weights(model: object, params: list[Tensor]) -> Module:
         return checkpoints.as_module(params)
     inside = set(model.parameters())
     outside = {f"parameter {n}": param for n, param in enumerate(params) if param not in inside}
-    return checkpoints.as_module(model._saved() | outside) if outside else model
+    return checkpoints.as_module(saved_tensors(model) | outside) if outside else model
 
 
 def _check_given(limit: Limit, **options: Any) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..common.interrupts import Interrupts, counted_interrupts
+from ..common.interrupts import Interrupts
 from ..common.warn import warn
 from ..formats import Format, check_seed
 from ..nn import Module
@@ -50,7 +50,7 @@ class Run:
 
     def train(self, progress: bool | None) -> History:
         with (
-            counted_interrupts() as interrupts,
+            Interrupts() as interrupts,
             self.learner.mode(training=True),
             progress_bar(progress, len(self.log), self._total_steps()) as advance,
         ):

@@ -5,12 +5,19 @@ arguments that the product packs.
 """
 
 import itertools
-import warnings
 
 import numpy as np
 import pytest
-from helpers import assert_same_bits, with_every_pair
-from kernels.test_executors import MODES, RULES, awkward, everything, make_data, policies
+from executor_cases import (
+    RULES,
+    assert_all_same_bits,
+    awkward,
+    everything,
+    make_data,
+    policies,
+    trained,
+)
+from helpers import ROUNDINGS, assert_same_bits, stored_tensors, with_every_pair
 from oracles import NAMED, probes
 
 import edu_optim as eo
@@ -25,35 +32,8 @@ EDGES = [0, 1, 3, 8, 17, printer.CHUNK - 1, printer.CHUNK, 2 * printer.CHUNK + 9
 KAHAN = eo.bfloat16, {"update": "kahan", "rounding": "stochastic", "state_dtype": eo.bfloat16}
 
 
-def trained(device, rule, options, dtype, policy, data, sparse="exact"):
-    """Every stored array after a step on each of the gradients in `data[1:]`."""
-    params = [eo.Parameter(eo.tensor(start, dtype, device=device)) for start in data[0]]
-    precision = eo.Precision(**policy, seed=11)
-    opt = optim.RuleOptimizer(params, rule, precision=precision, sparse=sparse, **options)
-    for grads in data[1:]:
-        for param, grad in zip(params, grads, strict=True):
-            param.grad = grad
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*arithmetic='stepwise'")
-            opt.step()
-    return stored_arrays(opt)
-
-
-def stored_arrays(opt):
-    arrays = []
-    for slots in opt._slots.values():
-        storage = slots.storage
-        arrays.append(to_host(slots.data, storage.param))
-        arrays += [to_host(array, storage.state) for array in slots.arrays.values()]
-        if slots.extra is not None:
-            format = eo.float32 if storage.update == "master" else storage.param
-            arrays.append(to_host(slots.extra, format))
-    return arrays
-
-
 def check(*case):
-    for actual, expected in zip(trained("cuda", *case), trained("cpu", *case), strict=True):
-        assert_same_bits(actual, expected)
+    assert_all_same_bits(trained(*case, device="cuda"), trained(*case))
 
 
 def policy_cases():
@@ -148,7 +128,7 @@ def test_a_write_to_the_parameter_wins_over_a_stale_extra(cupy, update):
         with eo.no_grad():
             param[::2] = written[::2]
         opt.step()
-        results.append(stored_arrays(opt))
+        results.append([tensor.numpy() for tensor in stored_tensors(opt)])
     for actual, expected in zip(*results, strict=True):
         assert_same_bits(actual, expected)
 
@@ -164,7 +144,7 @@ def test_subnormals_survive(cupy):
 
 def conversions():
     """Each format with two modes from each source, so that each mode meets several formats."""
-    modes = itertools.cycle(MODES)
+    modes = itertools.cycle(ROUNDINGS)
     for format, source in itertools.product(FORMATS, [np.float32, np.float64]):
         yield from ((format, source, next(modes)) for _ in range(2))
 
@@ -176,7 +156,7 @@ def test_rounding_of_every_value_and_midpoint(cupy, format, source, mode):
     assert_same_bits(to_host(result, format), kernels.narrow(values, format, mode, key=7))
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", ROUNDINGS)
 def test_float64_to_float32(cupy, mode):
     rng = np.random.default_rng(0)
     values = rng.normal(size=5000) * 10.0 ** rng.integers(-50, 42, 5000)

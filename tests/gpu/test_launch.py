@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import stand_in
-from helpers import run_python
+from helpers import batches, run_python
 from stand_in import events, record_api
 from stand_in.arrays import API
 
@@ -131,11 +131,11 @@ def test_a_second_gpu_is_refused_and_nothing_changes(fake):
 @pytest.mark.parametrize("index", [np.s_[::2], np.s_[:3]])
 def test_the_executor_refuses_an_array_that_does_not_fit(cupy, index):
     param = on_gpu(4)
-    (planned,) = optim.SGD([param], lr=0.5)._plan()
-    jobs = planned.batch.jobs
-    jobs.append(jobs[0]._replace(grad=cupy.ones(8, np.float32)[index]))
+    (batch,) = batches(optim.SGD([param], lr=0.5))
+    jobs = batch.jobs
+    jobs.append(jobs[0].but(grad=cupy.ones(8, np.float32)[index]))
     with pytest.raises(ValueError, match="Expected 4 contiguous elements"):
-        kernels.run([planned.batch])
+        kernels.run([batch])
     assert param.tolist() == [1] * 4
 
 

@@ -7,18 +7,20 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import optimizer_cases
 import pytest
-from kernels.test_executors import MODES, everything
+from executor_cases import everything
+from helpers import ROUNDINGS
 
 import edu_optim as eo
 from edu_optim import kernels
-from edu_optim.kernels import Storage, fuse
+from edu_optim.formats import Storage
+from edu_optim.kernels.cpu import prebuilt
 from edu_optim.kernels.cuda import compiler
 from edu_optim.kernels.cuda.printer import Variant, conversion_source, update_source
 from edu_optim.rules import tracer_of
 
 pytest.importorskip("cuda.bindings", reason="NVIDIA has no NVRTC package for this platform")
 
-ADAM = fuse.steady_program(fuse.FUSED["adam"])
+ADAM = prebuilt.steady_program("adam")
 FAULTS = {
     "flush to zero": r"\.ftz",
     "fused multiply-add": r"^(fma|mad)\..*f(16|32|64)",
@@ -75,7 +77,7 @@ def test_every_operation():
     check_all([variant(program, eo.float32), variant(program, eo.float64)])
 
 
-@pytest.mark.parametrize("rounding", MODES)
+@pytest.mark.parametrize("rounding", ROUNDINGS)
 def test_every_policy(rounding):
     """Each mode meets each policy. The formats and the gradient's layout take turns."""
     policies = [{"update": update} for update in ("direct", "master", "kahan")]
@@ -88,7 +90,7 @@ def test_every_policy(rounding):
         eo.Format(5, 4),
     ]
     variants = []
-    for n, policy in enumerate(policies, start=MODES.index(rounding)):
+    for n, policy in enumerate(policies, start=ROUNDINGS.index(rounding)):
         format, layout = formats[n % 5], ["dense", "exact", "lazy"][n % 3]
         variants.append(
             variant(ADAM, format, layout, rounding=rounding, state_dtype=format, **policy)

@@ -1,105 +1,57 @@
-"""The NumPy executor, the interpreter and the fused loops give the same bits."""
+"""The NumPy executor, the interpreter and the prebuilt loops give the same bits."""
 
 import itertools
 import math
-import warnings
 
 import numpy as np
 import pytest
-from helpers import assert_same_bits
+from executor_cases import (
+    RULES,
+    assert_all_same_bits,
+    awkward,
+    everything,
+    make_data,
+    policies,
+    trained,
+)
+from helpers import assert_same_bits, batches, with_every_pair
 from hypothesis import given
 from hypothesis import strategies as st
 
 import edu_optim as eo
 from edu_optim import optim
-from edu_optim.kernels import dispatch, fuse
-from edu_optim.kernels.cpu import bytecode, machine
+from edu_optim.kernels.cpu import bytecode, machine, prebuilt
 from edu_optim.rules import OPERATIONS, formulas, tracer_of
 
-MODES = ["nearest", "truncate", "stochastic", "ceil", "floor"]
 TILE_EDGES = [0, 1, 2, 31, 255, 256, 257, 513]
 CHUNK_EDGES = [16383, 16385, 3 * 65536 + 1]  # the last is enough for three threads
 
 
-@eo.rule
-def everything(param, grad, a=0.5, b=None, c=1.0, *, step, lr=0.1):
-    """Uses each operation, returns an input in another's place, and returns a scalar."""
-    mixed = np.where((grad > a) | (param <= -a), np.sign(grad), np.clip(grad, -a, c))
-    mixed = mixed + (grad == a) - (param != param) + np.sqrt(abs(param)) / (c + lr)
-    return param - lr * mixed, grad**2, param, (a if step % 2 else 0.25)
-
-
-RULES = {name: (fused.rule, fused.options) for name, fused in fuse.FUSED.items()} | {
-    "everything": (everything, {}),
-    "rmsprop_all": (formulas.rmsprop, {"centered": True, "momentum": 0.9, "maximize": True}),
-}
-
-
-def policies():
-    yield eo.float32, {}
-    yield eo.float64, {}
-    for dtype, rounding in itertools.product([eo.bfloat16, eo.float16], MODES):
-        for state_dtype in (None, dtype):
-            common = {"rounding": rounding, "state_dtype": state_dtype}
-            yield from ((dtype, common | {"update": u}) for u in ("direct", "master", "kahan"))
-            yield dtype, common | {"arithmetic": "stepwise"}
-    for rounding in MODES:
-        yield eo.float32, {"state_dtype": eo.bfloat16, "state_rounding": rounding}
-        yield eo.float64, {"state_dtype": eo.float32, "rounding": rounding}
-    yield eo.float64, {"state_dtype": eo.bfloat16}
-    yield eo.bfloat16, {"state_dtype": eo.bfloat16, "state_rounding": "stochastic"}
-    for dtype in (eo.float8_e4m3fn, eo.float8_e5m2.saturating(), eo.Format(5, 4)):
-        yield dtype, {"update": "kahan", "rounding": "stochastic", "state_dtype": dtype}
-        yield dtype, {"update": "master"}
-        yield dtype, {"arithmetic": "stepwise", "rounding": "truncate"}
-
-
-def awkward(rng, size, dtype):
-    """Ordinary numbers with zeros, subnormals, the largest number, infinities and NaN mixed in."""
-    tiny = dtype.smallest_subnormal
-    special = np.array([0, tiny, 3 * tiny, dtype.smallest_normal, dtype.max, np.inf, np.nan])
-    values = rng.normal(size=size) * 10.0 ** rng.integers(-4, 2, size)
-    signed = rng.choice(special, size) * rng.choice([-1, 1], size)
-    return eo.round_to(np.where(rng.random(size) < 0.1, signed, values), dtype)
-
-
-def make_data(dtype, sizes, steps=3):
-    rng = np.random.default_rng(0)
-    return [[awkward(rng, size, dtype) for size in sizes] for _ in range(1 + steps)]
-
-
-def train(rule, options, dtype, policy, data, sparse="exact"):
-    """Every stored array after a step on each of the gradients in `data[1:]`."""
-    params = [eo.Parameter(start.copy(), dtype) for start in data[0]]
-    precision = eo.Precision(**policy, seed=11)
-    opt = optim.RuleOptimizer(params, rule, precision=precision, sparse=sparse, **options)
-    for grads in data[1:]:
-        for param, grad in zip(params, grads, strict=True):
-            param.grad = grad
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*arithmetic='stepwise'")
-            opt.step()
-    slots = [opt._slots[param] for param in params]
-    arrays = [array for s in slots for array in (s.data, *s.arrays.values(), s.extra)]
-    return np.concatenate([eo.round_to(a, float).ravel() for a in arrays if a is not None])
+SOME_POLICIES = with_every_pair([*policies()])
+PREBUILT_POLICIES = [
+    (eo.bfloat16, {name: x for name, x in vars(policy).items() if name != "seed"})
+    for policy in [*prebuilt.POLICIES, eo.Precision(rounding="truncate", arithmetic="stepwise")]
+]
 
 
 def check_agreement(monkeypatch, *case, threads=(1,)):
     with eo.backend("numpy"):
-        expected = train(*case)
+        expected = trained(*case)
     for name, backend, count in itertools.product(
         machine.INSTRUCTION_SETS, ["interpreter", "auto"], threads
     ):
         monkeypatch.setattr(machine, "instruction_set", name)
         eo.set_num_threads(count)
         with eo.backend(backend):
-            assert_same_bits(train(*case), expected, f"{case[2:4]} {name} {backend} {count}")
+            assert_all_same_bits(trained(*case), expected, f"{case[2:4]} {name} {backend} {count}")
 
 
 @pytest.mark.parametrize("name", RULES)
 def test_every_rule_under_every_policy(name, monkeypatch):
     data = {}
-    for dtype, policy in policies():
+    # Formats and rules add up, so one rule takes the whole product.
+    chosen = policies() if name == "everything" else SOME_POLICIES
+    for dtype, policy in [*chosen, *PREBUILT_POLICIES]:
         if dtype not in data:
             data[dtype] = make_data(dtype, [257, 66])
         check_agreement(monkeypatch, *RULES[name], dtype, policy, data[dtype])
@@ -153,6 +105,7 @@ PICK = st.integers(0, 40)
     ),
     st.tuples(PICK, PICK, PICK),
 )
+@pytest.mark.filterwarnings("ignore:.*adds one comparison")
 def test_random_programs_equal_the_plain_function(lines, picks):
     """Registers are reused, so check any shape of program against the function run on arrays."""
 
@@ -191,7 +144,7 @@ def test_every_chain_equals_numpy(start, dtype, instruction_set):
         with np.errstate(all="ignore"):
             expected = formula(param.numpy(), param.grad.numpy())
         opt = optim.RuleOptimizer([param], eo.rule(formula))
-        code, _ = bytecode.assemble(opt._plan()[0].trace.program)
+        code, _ = bytecode.assemble(batches(opt)[0].program)
         assert [line.starts_chain for line in code] == [True, False]  # and it writes in place
         opt.step()
         assert_same_bits(param, expected, f"{end} {order}")
@@ -202,18 +155,6 @@ def test_the_test_rule_uses_every_operation():
         line.operation for line in tracer_of(everything).trace({"lr": 0.1}, 1, {}).program.lines
     }
     assert used == set(OPERATIONS)
-
-
-def test_committed_loops_are_current():
-    assert fuse.TARGET.read_text() == fuse.source(), "run `make fused`"
-
-
-@pytest.mark.parametrize("name", fuse.FUSED)
-def test_fused_loops_are_built_and_only_used_when_asked(name, instruction_set):
-    program = fuse.steady_program(fuse.FUSED[name])
-    storage = eo.kernels.Storage.of(eo.float32, eo.Precision())
-    assert dispatch.native_plan(machine.native(), program, storage, True).is_fused
-    assert not dispatch.native_plan(machine.native(), program, storage, False).is_fused
 
 
 def test_zeros_and_nan_have_one_meaning(backend, instruction_set):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import assert_same_bits, run_python
+from helpers import assert_same_bits, batches, run_python
 
 import edu_optim as eo
 from edu_optim import optim
@@ -65,8 +65,8 @@ def test_the_gil_is_released_during_a_step():
     """With no forced switches, another thread can run only if the kernel lets go of the GIL."""
     param = eo.Parameter(np.ones(2**21, np.float32))
     param.grad = param.numpy()
-    batches = [planned.batch for planned in optim.Adam([param])._plan()]
-    eo.kernels.run(batches)
+    work = batches(optim.Adam([param]))
+    eo.kernels.run(work)
     go, ran = threading.Event(), []
     thread = threading.Thread(target=lambda: ran.append(go.wait()))
     interval = sys.getswitchinterval()
@@ -76,7 +76,7 @@ def test_the_gil_is_released_during_a_step():
         go.set()
         for _ in range(1000):
             if not ran:
-                eo.kernels.run(batches)
+                eo.kernels.run(work)
         ran_meanwhile = bool(ran)
     finally:
         sys.setswitchinterval(interval)

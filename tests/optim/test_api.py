@@ -5,36 +5,18 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import assert_same_bits
+from hand_written import HandWritten
+from helpers import assert_same_bits, parameter
 
 import edu_optim as eo
 from edu_optim import optim
-
-
-def parameter(size=3, dtype=eo.float32, seed=0):
-    start, grad = np.random.default_rng(seed).normal(size=(2, size))
-    param = eo.Parameter(start, dtype)
-    param.grad = eo.round_to(grad, dtype)
-    return param
+from edu_optim.optim.optimizer import parameters_of
 
 
 def everything(opt):
     """All that a refusal must leave as it was."""
     state = opt.state_dict()["state"]
-    return pickle.dumps(([p.tolist() for p in opt._parameters()], state, opt.steps))
-
-
-class Descent(optim.Optimizer):
-    def __init__(self, params, lr):
-        super().__init__(params, {"lr": lr})
-
-    @eo.no_grad()
-    def step(self):
-        for group in self.param_groups:
-            for param in group["params"]:
-                total = self.state[param].setdefault("total", eo.zeros_like(param))
-                total += param.grad
-                param -= group["lr"] * total
+    return pickle.dumps(([p.tolist() for p in parameters_of(opt)], state, opt.steps))
 
 
 def test_groups_have_their_own_options(backend):
@@ -336,7 +318,7 @@ def test_a_copy_goes_on_alike_and_alone(clone, policy):
 def test_a_hand_written_subclass_counts_steps_and_saves():
     param = eo.Parameter([0.0])
     param.grad = [1.0]
-    opt, calls = Descent([param], lr=lambda steps: 2.0**steps), []
+    opt, calls = HandWritten([param], lambda steps: 2.0**steps, momentum=1), []
     handle = opt.register_step_post_hook(lambda optimizer, *_: calls.append(optimizer.steps))
     opt.step()
     saved = opt.state_dict()
@@ -344,7 +326,7 @@ def test_a_hand_written_subclass_counts_steps_and_saves():
     opt.step()
     assert (param.item(), calls) == (-1 - 2 * 2, [1])
     opt.load_state_dict(saved)
-    assert (opt.state[param]["total"].item(), opt.param_groups[0]["lr"]) == (1, 2)
+    assert (opt.state[param]["velocity"].item(), opt.param_groups[0]["lr"]) == (1, 2)
 
 
 @pytest.mark.parametrize(

@@ -1,24 +1,19 @@
+import re
+
 import numpy as np
 import pytest
-from helpers import assert_same_bits, run_python
+from helpers import assert_same_bits, parameter, run_python
 
 import edu_optim as eo
 from edu_optim import optim
 from edu_optim.formats import generator
-from edu_optim.kernels import fuse
+from edu_optim.kernels.cpu import loops
 
-LANGUAGES = ["program", "cython", "cuda"]
-
-
-def parameter(dtype=eo.float32):
-    rng = np.random.default_rng(0)
-    param = eo.Parameter(rng.normal(size=50), dtype)
-    param.grad = eo.Tensor(rng.normal(size=50), dtype)
-    return param
+LANGUAGES = ["program", "cpu", "cuda"]
 
 
 def test_the_program_run_in_numpy_gives_the_bits_of_the_step():
-    param = parameter()
+    param = parameter(50)
     opt = optim.AdamW([param], lr=0.1)
     opt.step()
     *lines, last = opt.source(param).splitlines()
@@ -37,18 +32,19 @@ def test_the_program_run_in_numpy_gives_the_bits_of_the_step():
 
 
 def test_it_follows_the_branch_that_the_coming_step_takes():
-    param = parameter()
+    param = parameter(50)
     opt = optim.SGD([param], lr=0.25, momentum=0.5)
     assert ": 0.5\n" not in opt.source(param)  # the first step only copies the gradient
     opt.step()
     assert ": 0.5\n" in opt.source(param)
 
 
-def test_adams_cython_is_the_text_that_is_compiled():
-    param = parameter()
-    text = optim.Adam([param]).source(param, "cython")
-    assert "root(" in text
-    assert text.replace("rule", "adam") in fuse.TARGET.read_text()
+def test_the_cpu_text_is_the_loop_that_is_compiled():
+    param = parameter(50)
+    opt = optim.Adam([param])
+    name = re.search(r"void (loop_\w+)", opt.source(param, "cpu"))[1]
+    assert hasattr(loops.prebuilt("float", "baseline"), name)
+    assert opt.source(param, "cython") == opt.source(param, "cpu")
 
 
 def test_the_cuda_kernel_has_the_policy_and_the_kind_of_gradient():
@@ -58,19 +54,19 @@ def test_the_cuda_kernel_has_the_policy_and_the_kind_of_gradient():
     assert "LAYOUT = Layout::dense;" in opt.source(table, "cuda")
     table.grad = eo.SparseGrad([1], [[1.0, 1.0]])
     text = opt.source(table, "cuda")
-    for part in ["LAYOUT = Layout::lazy;", "UPDATE = Update::kahan;", "c0 * grad", "__global__"]:
+    for part in ["LAYOUT = Layout::lazy;", "UPDATE = KAHAN;", "c0 * grad", "__global__"]:
         assert part in text
 
 
 @pytest.mark.parametrize("language", LANGUAGES)
 @pytest.mark.parametrize("kind", [optim.Adam, optim.Adafactor])
 def test_nothing_changes(kind, language):
-    param = parameter(eo.bfloat16)
+    param = parameter(50, eo.bfloat16)
     opt = kind([param])
     opt.param_groups[0]["precision"] = eo.Precision(rounding="stochastic")  # with no seed yet
     random = generator().bit_generator.state
     assert "param" in opt.source(param, language)
-    assert param.tolist() == parameter(eo.bfloat16).tolist()
+    assert param.tolist() == parameter(50, eo.bfloat16).tolist()
     assert generator().bit_generator.state == random
     assert opt.steps == 0
     assert not opt.state_dict()["state"]
@@ -86,12 +82,12 @@ def test_cupy_is_not_needed():
 
 
 def test_refusals_name_their_cause():
-    param = parameter()
+    param = parameter(50)
     opt = optim.SGD([param])
     with pytest.raises(ValueError, match=r"language='c'.*cython"):
         opt.source(param, "c")
     with pytest.raises(KeyError, match="not one of the optimizer's"):
-        opt.source(parameter())
+        opt.source(parameter(50))
     with pytest.raises(TypeError, match="LBFGS"):
         optim.LBFGS([param]).source(param)
     opt.zero_grad()

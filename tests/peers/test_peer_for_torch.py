@@ -199,35 +199,53 @@ def test_pytorch_notices_our_writes():
         square.backward()
 
 
-def assign_data(p):
-    p.data = torch.ones_like(p)
+def assign_data(p, values):
+    p.data = values.clone()
 
 
-@pytest.mark.parametrize("update", ["master", "kahan"])
-@pytest.mark.parametrize("write", [lambda p: p.copy_(torch.ones(2)), assign_data])
-def test_the_last_write_wins(update, write):
-    """After the first step the parameter is still 1, so only the write itself can be noticed."""
+KEEPERS = [
+    eo.Precision(update="master"),
+    eo.Precision(update="kahan"),
+    eo.Precision(update="master", rounding="stochastic"),
+]
+
+
+def value(opt, p):
+    state = opt.state[p]
+    return state["master"] if "master" in state else p.float() + state["remainder"].float()
+
+
+@pytest.mark.parametrize("precision", KEEPERS, ids=str)
+@pytest.mark.parametrize("write", [torch.Tensor.copy_, assign_data])
+def test_a_new_value_wins_and_the_old_bits_keep_their_low_part(precision, write):
     p = one()
-    opt = for_torch(optim.SGD, [p], lr=3 * 2**-11, precision=eo.Precision(update=update))
+    opt = for_torch(optim.SGD, [p], lr=2**-12, precision=precision)
+    for step in range(1024):
+        push(opt, p)
+        with torch.no_grad():
+            if step % 4 == 3:
+                own = p.clone()
+                write(p, own + 2)
+                opt.state_dict()
+                write(p, own)
+    assert value(opt, p).tolist() == [0.75, 0.75]
     push(opt, p)
     with torch.no_grad():
-        write(p)
+        write(p, one(3.0))
     push(opt, p)
-    assert p.tolist() == [1, 1]
-    push(opt, p)
-    assert p.tolist() == [1 - 2**-8] * 2
+    assert value(opt, p).tolist() == [3 - 2**-12] * 2
 
 
-def test_writing_at_every_step_warns_that_it_defeats_a_master_copy():
+def test_changing_weights_at_every_step_warns_that_it_defeats_a_remainder():
     p = one()
-    opt = for_torch(optim.SGD, [p], lr=2**-10, precision=eo.Precision(update="master"))
-    for _ in range(256):
-        push(opt, p)
-        p.data.clamp_(0, 1)
+    opt = for_torch(optim.SGD, [p], lr=2**-10, precision=eo.Precision(update="kahan"))
+    with torch.no_grad():
+        for _ in range(256):
+            push(opt, p.clamp_(0, 1))
     assert p.tolist() == [0.75, 0.75]
     with pytest.warns(RuntimeWarning, match="through .data"), torch.no_grad():
         for _ in range(4):
-            push(opt, p.clamp_(0, 1))
+            push(opt, p.mul_(0.5))
 
 
 def test_views_of_one_buffer_keep_their_master_copies():
@@ -279,7 +297,7 @@ def test_a_hand_written_optimizer_works_and_resumes():
 
         @eo.no_grad()
         def step(self):
-            for p in self._parameters():
+            for p in self.param_groups[0]["params"]:
                 self.state[p].setdefault("velocity", eo.zeros_like(p)).add_(p.grad)
                 p.data = p - self.state[p]["velocity"]
 

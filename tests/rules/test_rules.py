@@ -5,16 +5,10 @@ import pickle
 
 import numpy as np
 import pytest
+from hand_written import heavy_ball
 
 import edu_optim as eo
 from edu_optim import optim
-
-
-@eo.rule
-def heavy_ball(param, grad, velocity=0.0, *, lr, momentum=0.9):
-    if momentum:
-        grad = velocity = momentum * velocity + grad
-    return param - lr * grad, velocity
 
 
 def stepped(rule, steps=1, **options):

@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from helpers import assert_same_bits
+from helpers import assert_same_bits, run
 
 import edu_optim as eo
 from edu_optim import optim
@@ -18,12 +18,6 @@ def ones(dtype=eo.bfloat16, size=4, grad=1.0):
     param = eo.Parameter(np.ones(size), dtype)
     param.grad = eo.round_to(np.full(size, grad), dtype)
     return param
-
-
-def run(opt, steps):
-    for _ in range(steps):
-        opt.step()
-    return opt
 
 
 def creep(steps=1, size=4, **policy):
@@ -150,7 +144,7 @@ def test_the_seed_decides_the_run():
 
 
 @KEEPERS
-@pytest.mark.parametrize("new", [1.0, 0.0, 3.0])
+@pytest.mark.parametrize("new", [1 - 2**-8, 0.0, 3.0])
 def test_copy_replaces_the_master_or_remainder(update, new):
     param, opt = creep(update=update)
     param.copy_(np.full(4, new))

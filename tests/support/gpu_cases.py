@@ -1,6 +1,7 @@
 """How the cases that are marked `gpu` reach one."""
 
 import contextlib
+import copy
 import tracemalloc
 
 import pytest
@@ -40,15 +41,20 @@ def updates_on_gpu():
                 written.append((array, there))
             return there
 
-        def moved_job(job):
-            return job._replace(
-                param=moved(job.param),
-                grad=moved(job.grad, is_written=False),
-                state=tuple(map(moved, job.state)),
-                extra=moved(job.extra),
-            )
+        def moved_batch(batch):
+            there = copy.copy(batch)
+            there.jobs = [
+                job.but(
+                    param=moved(job.param),
+                    grad=moved(job.grad, is_written=False),
+                    state={name: moved(job.state[name]) for name in batch.trace.arrays},
+                    extra=moved(job.extra),
+                )
+                for job in batch.jobs
+            ]
+            return there
 
-        dispatch.run([batch._replace(jobs=list(map(moved_job, batch.jobs))) for batch in batches])
+        dispatch.run(list(map(moved_batch, batches)))
         for array, there in written:
             array[...] = there.get().view(array.dtype)
 

@@ -8,6 +8,7 @@ import sys
 import numpy as np
 
 import edu_optim as eo
+from edu_optim.optim.optimizer import engine_of, parameters_of
 
 ROUNDINGS = ["nearest", "truncate", "stochastic", "ceil", "floor"]
 
@@ -32,6 +33,17 @@ def run(optimizer, steps):
     for _ in range(steps):
         optimizer.step()
     return optimizer
+
+
+def batches(optimizer):
+    """The work of the coming step, for `eo.kernels.run`."""
+    return engine_of(optimizer).plan().batches
+
+
+def stored_tensors(optimizer):
+    """Each parameter, and the tensors of its state."""
+    groups = ([p, *optimizer.state[p].values()] for p in parameters_of(optimizer))
+    return [x for group in groups for x in group if isinstance(x, eo.Tensor)]
 
 
 def with_every_pair(cases):

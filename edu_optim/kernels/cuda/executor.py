@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,9 +9,9 @@ import numpy as np
 
 from ...formats import Format
 from ..reference.rounding import stream_key
-from ..work import Batch, Job
+from ..work import Batch
 from .compiler import kernel
-from .printer import CHUNK, THREADS, WORD, Layout, Variant, update_source
+from .printer import CHUNK, THREADS, WORD, Variant, update_source
 from .runtime import require
 
 
@@ -25,27 +24,15 @@ class Launch(NamedTuple):
 
 def run(batches: Sequence[Batch]) -> None:
     """Queue the updates on the current stream. Nothing is written if any array is amiss."""
-    launches = []
-    for batch in batches:
-        kinds = defaultdict(list)
-        for job in batch.jobs:
-            kinds[_gradient_kind(batch, job)].append(job)
-        for kind, jobs in kinds.items():
-            launches.append(_prepare(Variant(batch.program, batch.storage, *kind), batch, jobs))
+    launches = [_prepare(batch) for batch in batches]
     for launch in launches:
         if launch.blocks:
             launch.kernel((launch.blocks,), (THREADS,), launch.arguments)
 
 
-def _gradient_kind(batch: Batch, job: Job) -> tuple[Format, Layout]:
-    wide = batch.storage.wide
-    if job.rows is not None:
-        return wide, "lazy" if job.rows.lazy else "exact"
-    return wide if job.grad.itemsize == wide.storage.itemsize else batch.storage.param, "dense"
-
-
-def _prepare(variant: Variant, batch: Batch, jobs: list[Job]) -> Launch:
+def _prepare(batch: Batch) -> Launch:
     """Check the jobs and pack them. A row of the table is a `Job` of update.cuh."""
+    variant = Variant.of(batch)
     cupy, storage, pack = require(), batch.storage, variant.pack
     device = cupy.cuda.runtime.getDevice()
 
@@ -64,7 +51,7 @@ def _prepare(variant: Variant, batch: Batch, jobs: list[Job]) -> Launch:
         return array.data.ptr
 
     table, uploads, blocks = [], [], 0
-    for job in jobs:
+    for job in batch.jobs:
         size = grad_size = job.param.size
         ids = count = height = width = 0
         if job.rows is not None and size:
@@ -73,10 +60,10 @@ def _prepare(variant: Variant, batch: Batch, jobs: list[Job]) -> Launch:
             height, width = job.rows.height, job.rows.width
             grad_size = size // height * count
         arrays = [
-            0 if storage.update == "direct" else address(job.extra, size, variant.extra),
+            0 if storage.update == "direct" else address(job.extra, size, storage.extra),
             address(job.param, size, storage.param),
             address(job.grad, grad_size, variant.grad),
-            *[address(array, size, storage.state) for array in job.state],
+            *[address(array, size, storage.state) for array in batch.state_of(job)],
         ]
         work = grad_size if variant.layout == "lazy" else size
         is_packed = not width % pack and not any(start % WORD for start in arrays)

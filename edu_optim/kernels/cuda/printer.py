@@ -1,16 +1,16 @@
-"""Prints kernels as CUDA C++: a few constants, a `.cuh` file, and the lines of a Program."""
+"""Prints kernels as CUDA C++: a few constants, the shared headers, a `.cuh` file and the rule."""
 
 from __future__ import annotations
 
 import functools
-from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ...formats import Format, Rounding, float32
+from ...formats import Format, Rounding, Storage
 from ...rules import Program
-from ..work import FIRST_LINE_STREAM, PARAM_STREAM, REMAINDER_STREAM, Storage
+from ..printer import format_source, header, rule_source
+from ..work import PARAM_STREAM, REMAINDER_STREAM, Batch
 
 Layout: TypeAlias = Literal["dense", "exact", "lazy"]  # of the gradient
 
@@ -27,9 +27,12 @@ class Variant(NamedTuple):
     grad: Format
     layout: Layout
 
-    @property
-    def extra(self) -> Format:
-        return float32 if self.storage.update == "master" else self.storage.param
+    @staticmethod
+    def of(batch: Batch) -> Variant:
+        storage, rows = batch.storage, batch.jobs[0].rows
+        grad = storage.param if batch.gradient == "narrow" else storage.wide
+        layout: Layout = "dense" if rows is None else "lazy" if rows.lazy else "exact"
+        return Variant(batch.program, storage, grad, layout)
 
     @property
     def pack(self) -> int:
@@ -42,27 +45,24 @@ class Variant(NamedTuple):
 def update_source(variant: Variant) -> str:
     program, storage = variant.program, variant.storage
     constants = f"""
-enum class Update {{ direct, master, kahan }};
 enum class Layout {{ dense, exact, lazy }};
 
 using Param = {_format(storage.param)};
 using Grad = {_format(variant.grad)};
 using State = {_format(storage.state)};
-using Extra = {_format(variant.extra)};
+using Extra = {_format(storage.extra)};
 using real = {_item(storage.wide)};
 
-constexpr Update UPDATE = Update::{storage.update};
+constexpr Update UPDATE = {storage.update.upper()};
 constexpr Layout LAYOUT = Layout::{variant.layout};
-constexpr Rounding ROUNDING = Rounding::{storage.rounding};
-constexpr Rounding STATE_ROUNDING = Rounding::{storage.state_rounding};
+constexpr Rounding ROUNDING = {storage.rounding.upper()};
+constexpr Rounding STATE_ROUNDING = {storage.state_rounding.upper()};
 constexpr bool STEPWISE = {int(storage.stepwise)};
 constexpr int ARRAYS = {program.arrays}, SCALARS = {program.scalars};
 constexpr int THREADS = {THREADS}, CHUNK = {CHUNK}, PACK = {variant.pack};
 constexpr int PARAM_STREAM = {PARAM_STREAM}, REMAINDER_STREAM = {REMAINDER_STREAM};
-constexpr real LARGEST = {storage.param.max!r};
-constexpr real GAPS_PER_BINADE = {storage.gaps_per_binade!r};
 """
-    return "\n".join([_header("rounding"), constants, _header("update"), _rule(program)])
+    return _file(constants, "update") + "\n" + rule_source(program, storage.stepwise)
 
 
 @functools.lru_cache(maxsize=256)
@@ -77,35 +77,22 @@ def conversion_source(
     constants = f"""
 using Source = {_format(source)};
 using Target = {_format(target, held)};
-constexpr Rounding ROUNDING = Rounding::{rounding};
+constexpr Rounding ROUNDING = {rounding.upper()};
 constexpr int THREADS = {THREADS};
 """
-    return "\n".join([_header("rounding"), constants, _header(name)])
+    return _file(constants, name)
 
 
-def _rule(program: Program) -> str:
-    names = program.names
-    inputs = [f"values[{n}]" for n in range(program.arrays)]
-    inputs += [f"scalars.values[{n}]" for n in range(program.scalars)]
-    lines = [f"const real {name} = {value};" for name, value in zip(names, inputs, strict=False)]
-    for stream, (name, expression) in enumerate(program.assignments(), start=FIRST_LINE_STREAM):
-        lines.append(f"const real {name} = element.line({stream}, {expression});")
-    for array, result in zip(program.written, program.results, strict=True):
-        lines.append(f"values[{array}] = {names[result]};")
-    body = "".join(f"    {line}\n" for line in lines)
-    return f"DEVICE void rule(real* values, const Scalars& scalars, Element element) {{\n{body}}}\n"
+def _file(constants: str, kernel: str) -> str:
+    shared = map(header, ("include/rounding.h", "include/update.h", "cuda/formats.cuh"))
+    inline = "#define INLINE static __device__ __forceinline__\n"
+    return "\n".join([inline, *shared, constants, header(f"cuda/{kernel}.cuh")])
 
 
 def _format(format: Format, held: np.dtype | None = None) -> str:
-    layout = format.exponent_bits, format.mantissa_bits, format.infinities, format.saturate
-    return f"Format<{_item(format, held)}, {', '.join(str(int(n)) for n in layout)}>"
+    return f"Format<{_item(format, held)}, {format_source(format)}>"
 
 
 def _item(format: Format, held: np.dtype | None = None) -> str:
     size = (format.storage if held is None else held).itemsize
     return {1: "u8", 2: "u16", 4: "float", 8: "double"}[size]
-
-
-@functools.cache
-def _header(name: str) -> str:
-    return Path(__file__).with_name(f"{name}.cuh").read_text()

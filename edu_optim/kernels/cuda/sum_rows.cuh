@@ -15,7 +15,7 @@ extern "C" __global__ void kernel(
     Source::Stored total = 0;
     for (u64 n = starts[row]; n < starts[row + 1]; n++) {
         const u64 from = (outer * count + order[n]) * width + column;
-        total = Target::round<ROUNDING>(total + values[from], random_bits(key, from));
+        total = Target::load(Target::store<ROUNDING>(total + values[from], random_bits(key, from)));
     }
     sums[index] = total;
 }

@@ -1,4 +1,4 @@
-// One step for many parameters. ../numpy_executor.py says the same in NumPy.
+// One step for many parameters. reference/executor.py says the same in NumPy.
 //
 // printer.py puts the formats and the policy before this text, and the body of `rule` after it.
 
@@ -17,47 +17,16 @@ struct Scalars {
     real values[SCALARS + 1];  // C++ has no empty array
 };
 
-struct Element {
-    u64 key, index;
-
-    DEVICE u32 random(int stream) const { return random_bits(next_key(key, stream), index); }
-
-    // Each line of the rule passes through here.
-    DEVICE real line(int stream, real value) const {
-        return STEPWISE ? Param::round<ROUNDING>(value, random(stream)) : value;
-    }
-};
-
-DEVICE void rule(real* values, const Scalars& scalars, Element element);
-
-DEVICE float absolute(float a) { return fabsf(a); }
-DEVICE double absolute(double a) { return fabs(a); }
-DEVICE float root(float a) { return sqrtf(a); }
-DEVICE double root(double a) { return sqrt(a); }
-DEVICE real sign(real a) { return a != a ? a : real(a > 0) - real(a < 0); }
-DEVICE real maximum(real a, real b) { return a > b || a != a ? a : b; }
-DEVICE real minimum(real a, real b) { return a < b || a != a ? a : b; }
-DEVICE real where(real condition, real a, real b) { return condition != 0 ? a : b; }
-DEVICE real clipped(real a) { return minimum(maximum(a, -LARGEST), LARGEST); }
-
-// The value that a parameter and its master copy or remainder stand for. If they are further apart
-// than rounding could have put them, someone has written to the parameter, and that write wins.
-DEVICE real full_value(float param, float extra) {
-    const u32 size = min(bits_of(absolute(param)), bits_of(float(LARGEST)));
-    const float binade = __uint_as_float(max(size, Param::LEAST_NORMAL) & 0x7F800000u);
-    const float gap = UPDATE == Update::master ? clipped(extra) - clipped(param) : extra;
-    if (param != param || !(absolute(gap) * GAPS_PER_BINADE <= binade)) return param;
-    return UPDATE == Update::master ? extra : param + extra;
-}
+INLINE void rule(real* values, const real* scalars, Element element);
 
 // N neighbouring items of an array, moved in 16-byte words if they fill any.
 template <class F, int N>
 struct Pack {
     using Stored = typename F::Stored;
-    static constexpr int WORDS = N * sizeof(Stored) / 16;
+    static constexpr int WORDS = (N * sizeof(Stored) + 15) / 16;
     Stored items[N];
 
-    DEVICE void read(const void* array, u64 start) {
+    __device__ __forceinline__ void read(const void* array, u64 start) {
         const Stored* from = static_cast<const Stored*>(array) + start;
         __builtin_assume(__isGlobal(from));
         if constexpr (N == 1) {
@@ -69,7 +38,7 @@ struct Pack {
         }
     }
 
-    DEVICE void write(void* array, u64 start) const {
+    __device__ __forceinline__ void write(void* array, u64 start) const {
         Stored* to = static_cast<Stored*>(array) + start;
         __builtin_assume(__isGlobal(to));
         if constexpr (N == 1) {
@@ -86,14 +55,14 @@ struct Pack {
 constexpr u64 ABSENT = ~0ull;
 
 // Where an element of a sparse gradient belongs in the parameter.
-DEVICE u64 place_in_param(const Job& job, u64 offset) {
+INLINE u64 place_in_param(const Job& job, u64 offset) {
     const u64 slice = offset / job.width;
     const u64 row = slice / job.count * job.height + job.ids[slice % job.count];
     return row * job.width + offset % job.width;
 }
 
 // Where an element of the parameter is in a sparse gradient, or ABSENT.
-DEVICE u64 place_in_gradient(const Job& job, u64 index) {
+INLINE u64 place_in_gradient(const Job& job, u64 index) {
     const u64 row = index / job.width, id = row % job.height;
     u64 low = 0, high = job.count;
     while (low < high) {
@@ -106,7 +75,7 @@ DEVICE u64 place_in_gradient(const Job& job, u64 index) {
 }
 
 template <int N>
-DEVICE void update_elements(const Job& job, const Scalars& scalars, u64 at) {
+INLINE void update_elements(const Job& job, const Scalars& scalars, u64 at) {
     const u64 start = LAYOUT == Layout::lazy ? place_in_param(job, at) : at;
     const u64 grad_start = LAYOUT == Layout::exact ? place_in_gradient(job, at) : at;
     Pack<Param, N> param;
@@ -116,31 +85,36 @@ DEVICE void update_elements(const Job& job, const Scalars& scalars, u64 at) {
 
     param.read(job.arrays[0], start);
     if (LAYOUT != Layout::exact || grad_start != ABSENT) grad.read(job.arrays[1], grad_start);
-    if (UPDATE != Update::direct) extra.read(job.extra, start);
+    if (UPDATE != DIRECT) extra.read(job.extra, start);
 #pragma unroll
     for (int a = 2; a < ARRAYS; a++) state[a].read(job.arrays[a], start);
 
 #pragma unroll(STEPWISE ? 1 : N)  // unrolled, a stepwise rule takes seconds to compile
     for (int i = 0; i < N; i++) {
-        const Element element = {job.key, start + i};
+        const Element element = {Param::codec(ROUNDING), job.key, u32(start + i)};
+        const auto random = [&](int stream) {
+            return random_bits(next_key(job.key, stream), element.index);
+        };
         real values[ARRAYS] = {Param::load(param.items[i]), Grad::load(grad.items[i])};
-        if (UPDATE != Update::direct) values[0] = full_value(values[0], Extra::load(extra.items[i]));
+        if (UPDATE != DIRECT) {
+            values[0] = full_value(element.codec, UPDATE, values[0], Extra::load(extra.items[i]));
+        }
 #pragma unroll
         for (int a = 2; a < ARRAYS; a++) values[a] = State::load(state[a].items[i]);
 
-        rule(values, scalars, element);
+        rule(values, scalars.values, element);
 
-        param.items[i] = Param::store<ROUNDING>(values[0], element.random(PARAM_STREAM));
-        if (UPDATE == Update::kahan) values[0] -= Param::load(param.items[i]);
-        extra.items[i] = Extra::store<ROUNDING>(values[0], element.random(REMAINDER_STREAM));
+        param.items[i] = Param::store<ROUNDING>(values[0], random(PARAM_STREAM));
+        if (UPDATE == KAHAN) values[0] -= Param::load(param.items[i]);
+        extra.items[i] = Extra::store<ROUNDING>(values[0], random(REMAINDER_STREAM));
 #pragma unroll
         for (int a = 2; a < ARRAYS; a++) {
-            state[a].items[i] = State::store<STATE_ROUNDING>(values[a], element.random(a));
+            state[a].items[i] = State::store<STATE_ROUNDING>(values[a], random(a));
         }
     }
 
     param.write(job.arrays[0], start);
-    if (UPDATE != Update::direct) extra.write(job.extra, start);
+    if (UPDATE != DIRECT) extra.write(job.extra, start);
 #pragma unroll
     for (int a = 2; a < ARRAYS; a++) state[a].write(job.arrays[a], start);
 }

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...formats import Format, Rounding
+from ...formats import Format, Rounding, Storage
 from ...rules import OPERATIONS
-from ..work import FIRST_LINE_STREAM, PARAM_STREAM, REMAINDER_STREAM, Batch, Job, Storage
+from ..work import FIRST_LINE_STREAM, PARAM_STREAM, REMAINDER_STREAM, Batch, Job
 from .rounding import random_bits, round_values, stream_key
 
 BLOCK = 1 << 12  # elements at a time, so that the temporaries stay small
@@ -29,9 +29,11 @@ class Outcome(NamedTuple):
 
 
 def run(batches: Sequence[Batch]) -> None:
-    for job in (job for batch in batches for job in batch.jobs):
-        if not job.param.flags.writeable:
-            raise ValueError(f"An array of shape {job.param.shape} is read-only.")
+    for batch in batches:
+        for job in batch.jobs:
+            for array in (job.param, job.extra, *batch.state_of(job)):
+                if array is not None and not array.flags.writeable:
+                    raise ValueError(f"An array of shape {array.shape} is read-only.")
     for batch in batches:
         for job in batch.jobs:
             lazy = job.rows is not None and job.rows.lazy
@@ -42,7 +44,9 @@ def run(batches: Sequence[Batch]) -> None:
                     index = _listed_elements(job, index)
                 outcome = evaluate(batch, job, index)
                 new = [outcome.param, *outcome.state, outcome.extra]
-                for array, values in zip([job.param, *job.state, job.extra], new, strict=True):
+                for array, values in zip(
+                    [job.param, *batch.state_of(job), job.extra], new, strict=True
+                ):
                     if values is not None:
                         with np.errstate(invalid="ignore"):
                             array.reshape(-1)[index] = values  # exact: they are rounded already
@@ -68,7 +72,7 @@ def evaluate(batch: Batch, job: Job, index: np.ndarray) -> Outcome:
         param = full_value(storage, param, load(job.extra))
     grad = load(job.grad) if job.rows is None else _sparse_gradient(job, index)
     scalars = [np.full(index.shape, float(scalar)).astype(wide) for scalar in batch.scalars]
-    values = [param, grad, *map(load, job.state), *scalars]
+    values = [param, grad, *map(load, batch.state_of(job)), *scalars]
 
     for stream, (name, arguments) in enumerate(program.lines, start=FIRST_LINE_STREAM):
         value = OPERATIONS[name].evaluate(*(values[n] for n in arguments)).astype(wide, copy=False)
@@ -107,7 +111,8 @@ def is_stale(storage: Storage, param: np.ndarray, extra: np.ndarray) -> np.ndarr
     param = np.clip(param, -format.max, format.max)
     gap = np.clip(extra, -format.max, format.max) - param if storage.update == "master" else extra
     binade = format.spacing(param) / format.eps
-    return ~(np.abs(gap) * np.float32(storage.gaps_per_binade) <= binade)
+    gaps_per_binade = (2 if storage.rounding == "nearest" else 1) / format.eps
+    return ~(np.abs(gap) * np.float32(gaps_per_binade) <= binade)
 
 
 def _listed_elements(job: Job, offsets: np.ndarray) -> np.ndarray:

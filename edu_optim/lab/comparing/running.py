@@ -20,7 +20,7 @@ from ...training.learner import needs_closure
 from ..chance import drawing_from
 from ..drift.copy_follower import widen_state
 from ..drift.findings import Finding
-from ..drift.monitor import DriftMonitor
+from ..drift.monitor import DriftMonitor, books_of
 from ..problem import Problem
 from ..reading import choose, format_of, read
 from .contender import Contender
@@ -139,8 +139,9 @@ def _train(task: Task, advance: Callable[[int], object]) -> Run:
             with no_grad():
                 row |= problem.measure(judge)
         if monitor is not None:
-            monitor._inspect()
-            row["undelivered"] = monitor._totals[-1][2] if monitor._totals else 0.0
+            books = books_of(monitor)
+            books.inspect()
+            row["undelivered"] = books.totals[-1][2] if books.totals else 0.0
         if not (is_finite and math.isfinite(row.get("loss", 0)) and np.isfinite(path[-1]).all()):
             row = dict.fromkeys(row, math.nan) | {"step": step, "loss": math.inf}
             result.status = "diverged"

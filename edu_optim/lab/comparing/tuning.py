@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from ...autograd import no_grad
 from ...formats import float64
-from ...optim.groups import plain
+from ...optim.engine.groups import plain
 from ..problem import Problem
 from ..tables import Table
 from .comparison import Comparison, as_seeds, check_any_ran, errors, last, summary, tasks_for

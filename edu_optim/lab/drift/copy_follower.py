@@ -7,86 +7,83 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from ...autograd import Tensor
+from ...autograd import Tensor, array_of, rebind, set_gradient
 from ...formats import float64
-from ...optim import Optimizer
+from ...optim.optimizer import Handle, Optimizer, engine_of, parameters_of
 from ..chance import drawing_from, random_states
 from ..reading import format_of, read, values_of, widened
+from .books import Books
 from .track import Track, decay_options
-
-if TYPE_CHECKING:
-    from .monitor import DriftMonitor
 
 
 class CopyFollower:
-    """Steps a float64 copy of a hand-written optimizer, whose `step` could do anything."""
+    """Steps a float64 copy of a hand-written optimizer, whose `step` could do anything.
 
-    method = "step"
+    It sees the real step through the optimizer's hooks.
+    """
 
-    def __init__(self, monitor: DriftMonitor, optimizer: Optimizer) -> None:
-        self.monitor, self.optimizer = monitor, optimizer
+    def __init__(self, books: Books, optimizer: Optimizer) -> None:
+        self.books, self.optimizer = books, optimizer
         self.copies: list[Optimizer] = []
         self.copied: list[Any] = []  # the objects that the copies stand for
 
-    def __call__(self, step: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        optimizer = self.optimizer
-        params = optimizer._parameters()
-        options = [group._options() for group in optimizer.param_groups]
-        tracks = [self.monitor._track(param, None, can_sample=False) for param in params]
-        no_decay = [decay_options(values) for values in options]
-        self._synchronize(tracks, any(no_decay))
-        evaluations: list[tuple[Any, list[Any]]] = []  # a loss and its gradients
+    def hook(self) -> list[Handle]:
+        return [
+            self.optimizer.register_step_pre_hook(NotCopied(self.before)),
+            self.optimizer.register_step_post_hook(NotCopied(self.after)),
+        ]
+
+    def before(self, optimizer: Optimizer, args: Any, kwargs: Any) -> Any:
+        params = parameters_of(optimizer)
+        self.options = [group.options() for group in optimizer.param_groups]
+        self.tracks = [self.books.track(param, None, can_sample=False) for param in params]
+        self._synchronize(self.tracks, any(map(decay_options, self.options)))
+        self.evaluations: list[tuple[Any, list[Any]]] = []  # a loss and its gradients
 
         def take_gradients(loss: Any = None) -> Any:
-            evaluations.append((loss, [widened(param) for param in params]))
-            if len(evaluations) == 1:
-                for track in tracks:
-                    grad = values_of(track.param._grad)
-                    with np.errstate(all="ignore"):
-                        seen = np.zeros(0) if grad is None else read(grad)
-                        track.before_step(None, seen, format_of(grad) or track.grad_format)
+            self.evaluations.append((loss, [widened(param) for param in params]))
+            for track in self.tracks if len(self.evaluations) == 1 else ():
+                grad = values_of(track.param.grad)
+                with np.errstate(all="ignore"):
+                    track.take_edits(None)
+                    seen = np.zeros(0) if grad is None else read(grad)
+                    track.before_step(seen, format_of(grad) or track.grad_format)
             return loss
 
-        closure = args[0] if args else kwargs.get("closure")
-
-        def call(step: Callable[..., Any], stand_in: Callable[..., Any]) -> Any:
-            if not callable(closure):
-                return step(*args, **kwargs)
-            if args:
-                return step(stand_in, *args[1:], **kwargs)
-            return step(**{**kwargs, "closure": stand_in})
-
-        if not callable(closure):
+        closure = _closure_in(args, kwargs)
+        if closure is None:
             take_gradients()
-        chance = random_states()
-        result = call(step, lambda *a, **k: take_gradients(closure(*a, **k)))  # type: ignore[misc]
-        if not evaluations:  # the step did not call its closure
-            return result
+        self.chance = random_states()
+        return _with_closure(args, kwargs, lambda *a, **k: take_gradients(closure(*a, **k)))
 
+    def after(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+        if not self.evaluations:  # the step did not call its closure
+            return
         for twin, is_undecayed in zip(self.copies, (False, True), strict=False):
-            for group, values, changes in zip(twin.param_groups, options, no_decay, strict=True):
-                group._values.update(values | changes if is_undecayed else values)
+            for group, values in zip(twin.param_groups, self.options, strict=True):
+                group.given.update(values | decay_options(values) if is_undecayed else values)
             twin.steps = optimizer.steps - 1
-            replay = functools.partial(_replay, twin._parameters(), list(evaluations))
-            if not callable(closure):
+            replay = functools.partial(_replay, parameters_of(twin), list(self.evaluations))
+            if _closure_in(args, kwargs) is None:
                 replay()
-            with drawing_from(chance), _protected(params), np.errstate(all="ignore"):
-                call(twin.step, replay)
+            own_args, own_kwargs = _with_closure(args, kwargs, replay)
+            real = _protected(parameters_of(optimizer))
+            with drawing_from(self.chance), real, np.errstate(all="ignore"):
+                twin.step(*own_args, **own_kwargs)
         with np.errstate(all="ignore"):
-            for track in tracks:
+            for track in self.tracks:
                 shadow = track.shadows[0]
                 shadow.state = self.copies[0].state.get(shadow.param, {})
-                track.after_step(self.monitor.steps, None, optimizer.state.get(track.param, {}))
-        return result
+                track.after_step(self.books.steps, None, optimizer.state.get(track.param, {}))
 
     def _synchronize(self, tracks: list[Track], has_decay: bool) -> None:
         """Copy the optimizer, at first and after `add_param_group` or `load_state_dict`."""
         optimizer, count = self.optimizer, max(1 + has_decay, len(self.copies))
-        now = [optimizer.state, *tracks]
+        engine, now = engine_of(optimizer), [optimizer.state, *tracks]
         if count == len(self.copies) and list(map(id, now)) == list(map(id, self.copied)):
             return
         for track in tracks:
@@ -97,29 +94,50 @@ class CopyFollower:
         self.copies, self.copied = [], now
         for n in range(count):
             stand_ins: dict[int, Any] = {id(t.param): t.shadows[n].param for t in tracks}
-            stand_ins |= {id(optimizer._before): [], id(optimizer._after): []}
-            stand_ins |= {id(group._schedules): {} for group in optimizer.param_groups}
-            stand_ins[id(vars(optimizer)["step"])] = None
+            stand_ins |= {id(engine.before): [], id(engine.after): []}
+            stand_ins |= {id(group.schedules): {} for group in optimizer.param_groups}
             try:
                 twin = copy.deepcopy(optimizer, stand_ins)
             except Exception as error:
                 raise TypeError(
                     f"DriftMonitor steps a copy of a hand-written optimizer, and "
-                    f"{optimizer._kind()} cannot be copied: {error}. Give it a __deepcopy__ method."
+                    f"{engine.kind} cannot be copied: {error}. Give it a __deepcopy__ method."
                 ) from error
-            del twin.step
             widen_state(twin)
             self.copies.append(twin)
+
+
+class NotCopied:
+    """A hook that does nothing in a copy or a pickle of its optimizer."""
+
+    def __init__(self, hook: Callable[..., Any] | None = None) -> None:
+        self.hook = hook
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.hook(*arguments) if self.hook else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NotCopied, ()
+
+
+def _closure_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    closure = args[0] if args else kwargs.get("closure")
+    return closure if callable(closure) else None
+
+
+def _with_closure(args: tuple[Any, ...], kwargs: dict[str, Any], closure: Any) -> Any:
+    """The arguments of a step, with another closure if they have one."""
+    if _closure_in(args, kwargs) is None:
+        return args, kwargs
+    return ((closure, *args[1:]), kwargs) if args else (args, kwargs | {"closure": closure})
 
 
 @contextmanager
 def _protected(params: list[Tensor]) -> Iterator[None]:
     """A copy's step that finds the real parameters, in a global say, must not write to them."""
-    arrays = [param._data for param in params]
-    for param in params:
-        if isinstance(param._data, np.ndarray):
-            param._data = param._data.view()
-            param._data.flags.writeable = False
+    arrays = [a for a in map(array_of, params) if isinstance(a, np.ndarray) and a.flags.writeable]
+    for array in arrays:
+        array.flags.writeable = False
     try:
         yield
     except Exception as error:
@@ -129,15 +147,15 @@ def _protected(params: list[Tensor]) -> Iterator[None]:
         )
         raise
     finally:
-        for param, array in zip(params, arrays, strict=True):
-            param._data = array
+        for array in arrays:
+            array.flags.writeable = True
 
 
 def _replay(params: list[Tensor], evaluations: list[Any], *args: Any, **kwargs: Any) -> Any:
     """Stand in for a closure: give the run's next loss and gradients, or else its last again."""
     loss, grads = evaluations.pop(0) if len(evaluations) > 1 else evaluations[0]
     for param, grad in zip(params, grads, strict=True):
-        param._grad = copy.deepcopy(grad)
+        set_gradient(param, copy.deepcopy(grad))
     return loss
 
 
@@ -149,7 +167,7 @@ def widen_state(optimizer: Optimizer) -> None:
             wide = read(value).reshape(value.shape)
             if not isinstance(value, Tensor):
                 return wide
-            value._rebind(wide, float64)
+            rebind(value, wide, float64)
         elif type(value) in (dict, defaultdict):
             value.update({key: widen(item) for key, item in value.items()})
         elif type(value) in (list, tuple):
@@ -157,3 +175,4 @@ def widen_state(optimizer: Optimizer) -> None:
         return value
 
     widen(vars(optimizer))
+    widen(optimizer.state)

@@ -10,8 +10,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from ...common.norms import dot, norm
-from ...formats import Format, Precision, float32
-from ...kernels import Storage
+from ...formats import Format, Precision, Storage, float32
 from ..reading import ratio
 from .track import Track
 

@@ -2,149 +2,109 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from ... import kernels
-from ...autograd import SparseGrad, Tensor
-from ...formats import Precision, float64
+from ...autograd import SparseGrad, array_of
+from ...formats import Precision, Storage, float64
 from ...kernels import Batch, Job, Rows
-from ...optim import RuleOptimizer
-from ...optim.rule_optimizer import Planned
-from ...optim.slots import Slots
-from ...optim.sparse import merged
-from ...rules import Trace
-from ..reading import format_of, read, read_slices, values_of, widened
+from ...rules import Tracer
+from ...step import Group, Plan, plan_step
+from ...step.plan import completed
+from ..reading import format_of, read, read_slices, values_of
+from .books import Books
 from .track import Shadow, Track, decay_options
 
-if TYPE_CHECKING:
-    from .monitor import DriftMonitor
-
-EXACT = Precision()
+EXACT = Storage.of(float64, Precision())
 
 
 class RuleFollower:
-    """Takes each step's plan, and runs its programs again on float64 arrays.
+    """An observer that runs each plan again on float64 arrays.
 
     An elementwise rule can be run on any sample of the elements. One that needs norms or
-    matrices has a `_prepare` method, and is run on a whole copy.
+    matrices is run on a whole copy.
     """
 
-    method = "_apply"
-
-    def __init__(self, monitor: DriftMonitor, optimizer: RuleOptimizer) -> None:
-        self.monitor, self.optimizer = monitor, optimizer
-        self.is_elementwise = optimizer._prepare is None
+    def __init__(self, books: Books) -> None:
+        self.books = books
         self.left: dict[Track, Mapping[str, Any]] = {}  # the state arrays after the last step
+        self.jobs: list[tuple[Track, Job]] = []  # of the step that is being taken
+        self.batches: list[Batch] = []  # and the shadows' work in it
 
-    def __call__(self, apply: Callable[[list[Planned]], None], plan: list[Planned]) -> None:
-        tracks, batches = [], []
-        with np.errstate(all="ignore"):
-            for planned in plan:
-                values = self.optimizer._find(planned.members[0][0])[1]._checked or {}
-                no_decay = decay_options(values)
-                for job, (param, slots) in zip(planned.batch.jobs, planned.members, strict=True):
-                    track = self.monitor._track(param, slots.precision, self.is_elementwise)
-                    batches += self._plan_shadows(
-                        track, planned.trace, job, slots, values, no_decay
-                    )
-                    tracks.append((track, slots))
-        apply(plan)
-        with np.errstate(all="ignore"):
-            kernels.run(batches)
-            for track, slots in tracks:
-                self.left[track] = slots.arrays
-                track.after_step(self.monitor.steps, slots.extra, slots.arrays)
+    @np.errstate(all="ignore")
+    def before(self, plan: Plan) -> None:
+        self.jobs, self.batches = [], []
+        groups = dict.fromkeys(group for group, _ in plan.calls)
+        given = {job.position: job for group in groups for job in group.jobs}
+        for batch, (group, _) in zip(plan.batches, plan.calls, strict=True):
+            no_decay = decay_options(group.options)
+            for job in batch.jobs:
+                track = self.books.track(job.owner.param, group.precision, group.prepare is None)
+                self._synchronize(track, given[job.position], job.extra, bool(no_decay))
+                grad, rows = self._take_gradient(
+                    track, given[job.position] if group.prepare else job
+                )
+                for shadow, changes in zip(track.shadows, ({}, no_decay), strict=False):
+                    twin = job.but(
+                        param=array_of(shadow.param), grad=grad, rows=rows, storage=EXACT,
+                        state=shadow.state, extra=None,
+                    )  # fmt: skip
+                    self._plan(shadow, twin, plan.tracer, batch, group, changes)
+                self.jobs.append((track, job))
 
-    def _plan_shadows(
-        self,
-        track: Track,
-        real: Trace,
-        job: Job,
-        slots: Slots,
-        values: dict[str, Any],
-        no_decay: dict[str, float],
-    ) -> list[Batch]:
-        optimizer, param = self.optimizer, track.param
-        self._synchronize(track, slots, bool(no_decay))
+    @np.errstate(all="ignore")
+    def after(self, plan: Plan) -> None:
+        kernels.run(self.batches)
+        for track, job in self.jobs:
+            self.left[track] = job.state
+            track.after_step(self.books.steps, job.extra, job.state)
+        self.jobs, self.batches = [], []
 
-        grad: Any = job.grad if param._grad is None else param._grad
-        format = format_of(values_of(grad)) or float64
-        if self.is_elementwise:
-            seen, sampled, rows = _sampled_gradient(job, track)
+    def _plan(
+        self, shadow: Shadow, twin: Job, tracer: Tracer, real: Batch, group: Group, changes: Any
+    ) -> None:
+        """The rule is called again only if the real call cannot serve."""
+        if changes or group.prepare:
+            own = Group([twin], group.options | changes, Precision(), 0, group.step, group.prepare)
+            (batch,) = plan_step(tracer, [own], warned={tracer.name}).batches
         else:
-            grad = widened(param)
-            seen = read(values_of(grad))
-        track.before_step(slots.extra, seen, format)
+            kind: Any = "wide" if twin.rows is None else "sparse"
+            batch = Batch(real.trace, real.trace.scalars, EXACT, kind, 0, real.step)
+            batch.jobs.append(completed(twin, batch, tracer, group.options))
+        shadow.state = batch.jobs[0].state
+        self.batches.append(batch)
 
-        batches = []
-        for shadow, changes in zip(track.shadows, ({}, no_decay), strict=False):
-            own, trace = shadow.slots, real
-            own.step = slots.step
-            needs_options = changes or own.names != trace.arrays or not self.is_elementwise
-            options = optimizer._rule_options({**values, **changes}) if needs_options else {}
-            if not self.is_elementwise:
-                shadow.param._grad = grad
-                direction, options, own = self._prepare(param, shadow, options)
-                trace = optimizer._call_rule(options, own).trace
-            elif changes:
-                own.numbers = slots.numbers
-                trace = optimizer._call_rule(options, own).trace
-            if own.names != trace.arrays:
-                own = optimizer._with_operands(own, trace.arrays, options)
-            batch = Batch(trace.program, trace.scalars, own.storage, 0, 1, [])
-            if not self.is_elementwise:
-                sampled, rows = _whole_gradient(param, direction, batch, values["sparse"])
-            batch.jobs.append(Job(own.data, sampled, own.operands, None, 0, rows))
-            batches.append(batch)
-            own.numbers = own.numbers | trace.numbers
-            shadow.slots, shadow.state = own, own.arrays
-        return batches
-
-    def _prepare(self, param: Tensor, shadow: Shadow, options: dict[str, Any]) -> Any:
-        """Do the optimizer's array work on a shadow, which for now takes its parameter's place."""
-        optimizer, twin = self.optimizer, shadow.param
-        optimizer._places[twin] = optimizer._find(param)
-        try:
-            return optimizer._prepare(twin, twin._grad, shadow.slots, options)
-        finally:
-            optimizer._places.pop(twin, None)
-
-    def _synchronize(self, track: Track, slots: Slots, has_decay: bool) -> None:
+    def _synchronize(self, track: Track, job: Job, extra: Any, has_decay: bool) -> None:
         """Start the shadows from the run's state, at first and whenever that has been replaced."""
-        if not track.shadows:
-            track.begin(slots.extra)
+        known, left = len(track.shadows), self.left.get(track, {})
+        if not known:
+            track.begin(extra)
         if has_decay and len(track.shadows) == 1:
             track.add_shadow(track.shadows[0].value)
-        kept = self.optimizer._slots.get(track.param)
-        arrays, left = kept.arrays if kept else {}, self.left.get(track, {})
-        is_same = arrays is left or (
-            arrays.keys() == left.keys() and all(arrays[name] is left[name] for name in left)
-        )
-        kept_format = kept.storage.state if kept else None
-        for shadow in track.shadows:
-            if shadow.slots is None or not is_same:
-                shadow.slots = Slots.empty(shadow.param, EXACT)
-                shadow.slots.numbers = kept.numbers if kept else {}
-                for name, array in arrays.items():
-                    shape = array.shape if track.index is None else track.index.shape
-                    shadow.slots.arrays[name] = read(array, track.index, kept_format).reshape(shape)
+        is_same = left.keys() == job.state.keys() and all(job.state[n] is left[n] for n in left)
+        for shadow in track.shadows[known if is_same else 0 :]:
+            shadow.state = {
+                name: read(array, track.index, job.storage.state).reshape(
+                    array.shape if track.index is None else track.index.shape
+                )
+                for name, array in job.state.items()
+            }
+        track.take_edits(extra)
 
-
-def _sampled_gradient(job: Job, track: Track) -> tuple[Any, Any, Rows | None]:
-    """The chosen elements' gradients that are there, and the same as a Job takes them."""
-    index = track.index
-    if job.rows is None:
-        grad = read(job.grad, index, track.format)
-        return grad, grad, None
-    listed, grad = read_slices(job.grad, job.rows, job.param.size, index)
-    count = job.param.size if index is None else index.size
-    return grad, grad, Rows(listed, count, 1, job.rows.lazy)
-
-
-def _whole_gradient(param: Tensor, grad: Any, batch: Batch, sparse: Any) -> tuple[Any, Rows | None]:
-    if isinstance(grad, SparseGrad):
-        return merged(param, grad, 0, batch, sparse)
-    return grad._data, None
+    def _take_gradient(self, track: Track, job: Job) -> tuple[Any, Rows | None]:
+        """Tell the track of the gradient of its elements, and return that as a Job takes it."""
+        own, rows = track.param.grad, None
+        if job.rows is None:
+            grad = read(job.grad, track.index, track.format)
+            is_own = (
+                own is not None and not isinstance(own, SparseGrad) and array_of(own) is job.grad
+            )
+        else:
+            is_own = True
+            listed, grad = read_slices(job, track.index)
+            rows = Rows(listed, track.shadows[0].value.size, 1, job.rows.lazy)
+        track.before_step(grad, format_of(values_of(own) if is_own else job.grad) or float64)
+        return (grad if rows else grad.reshape(track.shadows[0].param.shape)), rows

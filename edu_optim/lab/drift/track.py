@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...autograd import Parameter, Tensor
-from ...formats import Format, Precision, float16
-from ...kernels import Storage
+from ...autograd import Parameter, Tensor, array_of
+from ...common.norms import norm
+from ...formats import Format, Precision, Storage, float16
 from ...kernels.reference.executor import is_stale
-from ..reading import format_of, norm, ratio, read
+from ..reading import format_of, ratio, read
 
 
 @dataclass
@@ -21,12 +21,11 @@ class Shadow:
 
     param: Parameter
     state: Mapping[str, Any] = field(default_factory=dict)
-    slots: Any = None  # a rule-based optimizer's
 
     @property
     def value(self) -> np.ndarray:
         """Flat, and sharing the parameter's memory."""
-        return self.param._data.reshape(-1)
+        return array_of(self.param).reshape(-1)
 
 
 class Sizes(NamedTuple):
@@ -110,8 +109,8 @@ class Track:
         self.shadows.append(Shadow(Parameter(value.reshape(shape).copy(), name=self.name)))
         return self.shadows[-1]
 
-    def before_step(self, extra: Any, grad: np.ndarray, grad_format: Format) -> None:
-        """Take the gradient, and any edit since the last step: clipping, say, or a load."""
+    def take_edits(self, extra: Any) -> None:
+        """Follow any edit since the last step: clipping, say, or a load."""
         if (
             extra is not self.extra
             or read(self.param, self.index).tobytes() != self.stored.tobytes()
@@ -124,6 +123,8 @@ class Track:
             self.shadow_start += jump
             for shadow in self.shadows:
                 np.add(shadow.value, jump, out=shadow.value)
+
+    def before_step(self, grad: np.ndarray, grad_format: Format) -> None:
         self.grad, self.grad_format = grad, grad_format
         self.update = self.shadows[0].value.copy()
 

@@ -13,7 +13,7 @@ from ... import nn
 from ...autograd import Tensor
 from ...formats import Format, FormatLike, as_format
 from ...kernels import round_to
-from ..drift.monitor import DriftMonitor
+from ..drift.monitor import DriftMonitor, books_of
 from ..reading import read, values_of
 from .style import COLOURS, GREY, Axes, axes, legend, styles
 
@@ -135,7 +135,7 @@ def plot_histogram(values: Any, dtype: FormatLike | None = None, *, ax: Axes | N
 def _samples(values: Any) -> tuple[dict[str, np.ndarray], list[Format]]:
     """Flat float64 arrays by name, and the formats that are known for them."""
     if isinstance(values, DriftMonitor):
-        tracks = [track for track in values._tracks.values() if track.steps]
+        tracks = [track for track in books_of(values).tracks.values() if track.steps]
         if not tracks:
             raise ValueError("This monitor has seen no step. Train inside its `with` block first.")
         fields = {"weights": "stored", "gradients": "grad", "updates": "update"}

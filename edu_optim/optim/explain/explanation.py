@@ -13,11 +13,9 @@ from ...autograd import Tensor
 from ...common.table import Section, Table
 from ...formats.bits import fields
 from ...kernels.bits import to_bits
-from ..methods.lbfgs import LBFGS
-from ..parameters import label
-from ..rule_optimizer import RuleOptimizer
+from ..engine.rule_engine import RuleEngine
 from .exact import Line, shown
-from .rehearsal import Rehearsal
+from .rehearsal import Rehearsal, planned
 
 COLUMNS = ("exact", "rounded", "to", "error (ulp)")
 
@@ -49,18 +47,11 @@ class Explanation:
         return self._table._repr_html_()
 
 
-def explain(optimizer: RuleOptimizer, param: Tensor, index: Any) -> Explanation:
-    if isinstance(optimizer, LBFGS):
-        raise TypeError(
-            "LBFGS has no one update to explain: a step makes several moves, and each depends on "
-            "what the closure returns after the one before."
-        )
-    name = label(param, optimizer._find(param)[0])
+def explain(engine: RuleEngine, param: Tensor, index: Any) -> Explanation:
+    plan, name = planned(engine, param)
     place = _place(index, param.shape, name)
-    if param._grad is None:
-        raise ValueError(f"The {name} has no gradient, so step() would skip it. Call backward().")
     flat = int(np.ravel_multi_index(place, param.shape)) if place else 0
-    update = Rehearsal(optimizer, param, flat)
+    update = Rehearsal(plan, flat, engine.method.key_of)
 
     sections = {"reads": update.inputs()}
     if update.is_skipped:
@@ -82,8 +73,8 @@ def explain(optimizer: RuleOptimizer, param: Tensor, index: Any) -> Explanation:
         for when, value, pattern in (("before", update.before, old), ("after", after, new))
     ]
     title = (
-        f"{optimizer._kind()}, step {update.batch.step} of {name}, element {list(place)}: "
-        f"{format}, {update.slots.precision}"
+        f"{engine.kind}, step {update.batch.step} of {name}, element {list(place)}: "
+        f"{format}, {update.group.precision}"
     )
     table = Table(
         title, [*rows, Section((str(format), "value", "bits"), change)], update.notes(after)

@@ -2,60 +2,41 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
+import itertools
 import math
-import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from ...autograd import Tensor
-from ...formats import Format, generator
+from ...formats import Format
 from ...kernels import Batch, Job
 from ...kernels.device import to_host
 from ...kernels.reference.executor import evaluate
-from ...rules import tracer_of
-from ...rules.display.describe import Describer
-from ...rules.display.text import operation_text, term_text
-from ..rule_optimizer import Planned, RuleOptimizer
-from ..slots import EXTRA_NAMES, Slots
+from ...rules.display.text import operation_text, scalar_sources
+from ...step import Plan
+from ..engine.parameters import label
+from ..engine.rule_engine import RuleEngine
 from .exact import Line, exact_result, line
 
 
-def _plan_aside(
-    optimizer: RuleOptimizer, param: Tensor
-) -> tuple[Planned, Mapping[str, Any], Slots]:
-    """Plan the step on a stand-in. Also returns the options and slots that the rule was given."""
-    twin: Any = copy.copy(optimizer)
-    twin._warned = set(optimizer._warned)
-    calls = []
-
-    def call_rule(options: Mapping[str, Any], slots: Slots) -> Planned:
-        calls.append((options, slots))
-        return type(optimizer)._call_rule(twin, options, slots)
-
-    twin._call_rule = call_rule
-    random = generator().bit_generator
-    saved = random.state  # the step may have a seed still to draw
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            (planned,) = twin._plan(only={param})
-    finally:
-        random.state = saved
-        del twin._call_rule
-    return planned, *calls[-1]
+def planned(engine: RuleEngine, param: Tensor) -> tuple[Plan, str]:
+    """The plan of one parameter's coming step, and what a message calls that parameter."""
+    name = label(param, engine.find(param)[0])
+    if param.grad is None:
+        raise ValueError(f"The {name} has no gradient, so step() would skip it. Call backward().")
+    return engine.rehearse(param), name
 
 
 class Rehearsal:
     """One element's way through the NumPy executor, and a name for each value on it."""
 
-    def __init__(self, optimizer: RuleOptimizer, param: Tensor, flat: int) -> None:
-        planned, options, self.slots = _plan_aside(optimizer, param)
-        self.trace, self.batch, self.storage = planned.trace, planned.batch, planned.batch.storage
-        self.is_whole = optimizer._prepare is not None
+    def __init__(self, plan: Plan, flat: int, key_of: Callable[[str], str]) -> None:
+        (self.batch,), ((self.group, options),) = plan.batches, plan.calls
+        self.trace, self.storage = self.batch.trace, self.batch.storage
         self.job = job = _on_host(self.batch)
         self.outcome = evaluate(self.batch, job, np.array([flat]))
         self.values = [value.item() for value in self.outcome.values]
@@ -66,48 +47,28 @@ class Rehearsal:
         self.is_listed = rows is None or flat // rows.width % rows.height in rows.ids
         self.is_skipped = rows is not None and rows.lazy and not self.is_listed
 
-        public = {name: key for key, name in optimizer._state_names.items()}
-        self.state_names = [public.get(name, name) for name in self.trace.arrays]
-        self.extra_name = EXTRA_NAMES[self.storage.update]
-        arrays = dict(
-            zip([*self.state_names, self.extra_name], [*job.state, job.extra], strict=True)
-        )
+        self.state_names = list(map(key_of, self.trace.arrays))
+        self.extra_name = self.storage.extra_name
+        stored = [*self.batch.state_of(job), job.extra]
+        arrays = dict(zip([*self.state_names, self.extra_name], stored, strict=True))
         self.before = float(job.param.reshape(-1)[flat])
         self.state_before = {k: float(a.reshape(-1)[flat]) for k, a in arrays.items() if k}
 
-        self.param_name, grad_name = list(inspect.signature(optimizer.rule.__wrapped__).parameters)[
-            :2
-        ]
+        self.param_name, grad_name, *_ = inspect.signature(plan.tracer.function).parameters
         self.names = [self.param_name, grad_name, *self.state_names]
-        self._taken = {*self.names, *options}
+        taken = {*self.names, *options}
+        values, scalars, results = (_unused(stem, taken) for stem in ("value", "c", "x"))
         if self.extra_name:
-            self.names[0] = self._new_name("value")
-        self.sources = self._scalar_sources(optimizer, options)
+            self.names[0] = next(values)
+        (given,) = self.group.jobs
+        step, state = self.group.step_of(given), given.state | given.numbers
+        self.sources = scalar_sources(plan.tracer, options, step, state, self.trace.scalars)
         named: dict[tuple[str, float], str] = {}
         for source, scalar in zip(self.sources, self.trace.scalars, strict=True):
             if (source, scalar) not in named:
-                named[source, scalar] = self._new_name("c") if " " in source else source
+                named[source, scalar] = next(scalars) if " " in source else source
             self.names.append(named[source, scalar])
-        self.names += [self._new_name("x") for _ in self.trace.program.lines]
-
-    def _new_name(self, stem: str) -> str:
-        names = (f"{stem}{n}" for n in range(1, len(self._taken) + 2))
-        name = next(name for name in names if name not in self._taken)
-        self._taken.add(name)
-        return name
-
-    def _scalar_sources(self, optimizer: RuleOptimizer, options: Mapping[str, Any]) -> list[str]:
-        """How each scalar is worked out, or just its value if a second call does not repeat it."""
-        plain = [repr(float(scalar)) for scalar in self.trace.scalars]
-        try:
-            step, state = optimizer._step_number(self.slots), self.slots.arrays | self.slots.numbers
-            again = Describer(tracer_of(optimizer.rule), options)(step, state)
-        except Exception:  # the rule insists on real floats, say
-            return plain
-        program = self.trace.program
-        if [repr(float(scalar)) for scalar in again.trace.scalars] != plain:
-            return plain
-        return [term_text(value) for value in again.values[program.arrays : program.first_line]]
+        self.names += [next(results) for _ in self.trace.program.lines]
 
     def inputs(self) -> list[Line]:
         storage = self.storage
@@ -139,8 +100,7 @@ class Rehearsal:
         return line(self.names[0], source, self.before, self.values[0], self.storage.wide)
 
     def _format_of(self, key: str) -> Format:
-        formats = {"master": self.storage.wide, "remainder": self.storage.param}
-        return formats.get(key, self.storage.state)
+        return self.storage.extra if key == self.extra_name else self.storage.state
 
     def scalars(self) -> list[Line]:
         lines = {}
@@ -190,7 +150,7 @@ class Rehearsal:
             notes.append("The sparse gradient does not list this element, so its gradient is 0.")
         elif self.job.rows is not None:
             notes.append("The gradient is the sum of the sparse slices that list this element.")
-        if self.is_whole:
+        if self.group.prepare:
             notes.append("The work on the whole tensor comes first, and is not shown.")
         return notes + self._verdict(after)
 
@@ -211,12 +171,15 @@ class Rehearsal:
         return [f"The rule asks for {change:+.4g} ({ulps:.3g} ulp). The parameter {moved}.{rest}"]
 
 
+def _unused(stem: str, taken: set[str]) -> Iterator[str]:
+    return (f"{stem}{n}" for n in itertools.count(1) if f"{stem}{n}" not in taken)
+
+
 def _on_host(batch: Batch) -> Job:
     (job,), storage = batch.jobs, batch.storage
-    is_wide = job.grad.dtype == storage.wide.storage
-    return job._replace(
+    return job.but(
         param=to_host(job.param, storage.param),
-        grad=to_host(job.grad, storage.wide if is_wide else storage.param),
-        state=tuple(to_host(array, storage.state) for array in job.state),
-        extra=to_host(job.extra, storage.wide if storage.update == "master" else storage.param),
+        grad=to_host(job.grad, storage.param if batch.gradient == "narrow" else storage.wide),
+        state={name: to_host(job.state[name], storage.state) for name in batch.trace.arrays},
+        extra=to_host(job.extra, storage.extra),
     )

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, TypeAlias, TypedDict
+from typing import Any, TypeAlias, TypedDict
 
 from ...common import limits
 from ...formats import Precision
+from ...step.sparse import Sparse
+from ..engine.method import method
 from ..rule_optimizer import RuleOptimizer
-from ..sparse import Sparse
 
 Number: TypeAlias = float | Callable[[int], float]  # or a schedule
 
@@ -25,17 +26,22 @@ class Common(TypedDict, total=False):
     differentiable: bool
 
 
+@method(limits=limits.STANDARD)
 class BuiltIn(RuleOptimizer):
-    _limits: ClassVar[Mapping[str, limits.Limit]] = limits.STANDARD
-
-    def _defaults(self, given: dict[str, Any]) -> dict[str, Any]:
-        if given.get("differentiable"):
-            raise ValueError("differentiable=True is not supported: a step is outside the graph.")
-        ours = {key: value for key, value in given.items() if key not in Common.__annotations__}
-        return super()._defaults(ours)
+    pass
 
 
 def arguments(names: Mapping[str, Any]) -> dict[str, Any]:
-    """The keyword arguments of a constructor, from its `locals()`."""
+    """The options among a constructor's `locals()`."""
+    own, common = named_arguments(names), names["common"]
+    for key in common.keys() - Common.__annotations__.keys():
+        kind = type(names["self"]).__name__
+        raise TypeError(f"{kind} has no option {key!r}. It has: {', '.join(own)}.")
+    if common.get("differentiable"):
+        raise ValueError("differentiable=True is not supported: a step is outside the graph.")
+    return own | {key: common[key] for key in ("precision", "sparse") if key in common}
+
+
+def named_arguments(names: Mapping[str, Any]) -> dict[str, Any]:
     skipped = ("self", "params", "common", "__class__")
-    return {key: value for key, value in names.items() if key not in skipped} | names["common"]
+    return {key: value for key, value in names.items() if key not in skipped}

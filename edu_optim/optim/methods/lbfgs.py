@@ -5,24 +5,29 @@ from __future__ import annotations
 import copy
 import math
 import numbers
-from collections import ChainMap
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, ClassVar, Literal, Unpack
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, NoReturn, Unpack
 
 import numpy as np
 
-from ...autograd import Tensor, enable_grad
+from ...autograd import Tensor, array_of, enable_grad, gradient_of, writes_of
+from ...autograd.creation import zeros_like
 from ...common import limits
+from ...common.interrupts import Hold
+from ...common.norms import dot
+from ...kernels import Job
 from ...kernels.device import to_device
 from ...rules import formulas
-from ..groups import ParamGroup
-from ..optimizer import Params
-from ..slots import Slots
-from ..state import State
-from .builtin import Common, Number, arguments
+from ...step import commit, plan_step, run
+from ...step.whole import dense_gradient, directed
+from ..engine.groups import ParamGroup
+from ..engine.method import method
+from ..engine.rule_engine import RuleEngine
+from ..optimizer import Params, engine_of
+from .builtin import BuiltIn, Common, Number, arguments
 from .line_search import Trial, strong_wolfe
-from .whole import Directed, as_gradient, dot
+from .tensorwise import check_whole, unchanged
 
 LEAST_CURVATURE = 1e-10  # a step that saw less is not remembered: it could turn the next uphill
 
@@ -64,15 +69,16 @@ class Memory:
             direction += (shares.pop() - ro * dot(change, direction)) * step
         return direction
 
-    def on(self, device: str) -> Memory:
-        """A copy with its vectors on `device`. Those that are there already are shared."""
+    @staticmethod
+    def of(state: Mapping[str, Any], device: str = "cpu") -> Memory:
+        """As in PyTorch, the first parameter's state holds what belongs to all of them."""
 
         def moved(value: Any) -> Any:
             if isinstance(value, list):
                 return list(map(moved, value))
             return to_device(value, device) if getattr(value, "ndim", 0) else value
 
-        return Memory(**{name: moved(value) for name, value in vars(self).items()})
+        return Memory(**{f.name: moved(state[f.name]) for f in fields(Memory) if f.name in state})
 
     def check(self, size: int) -> None:
         """Refuse saved values that are not the memory of `size` elements."""
@@ -87,22 +93,33 @@ class Memory:
             raise ValueError(f"The saved LBFGS history is not one for {size} elements.")
 
 
-class StateWithMemory(State):
-    """As in PyTorch, the first parameter's state shows what belongs to all of them."""
-
-    def __getitem__(self, param: Tensor) -> Any:
-        optimizer: Any = self._optimizer
-        own = super().__getitem__(param)
-        has_memory = param in self and optimizer._find(param)[0] == 0
-        return ChainMap(own, vars(optimizer._memory)) if has_memory else own
-
-    def __setitem__(self, param: Tensor, values: Mapping[str, Any]) -> None:
-        State(self._optimizer)[param] = values
-        if self._optimizer._find(param)[0] == 0:
-            self._optimizer._memory = Memory()  # type: ignore[attr-defined]
+def check_memory(saved: Mapping[int, Any], params: list[Tensor]) -> None:
+    Memory.of(saved.get(0, {})).check(sum(param.numel() for param in params))
 
 
-class LBFGS(Directed):
+def check_state_dtype(options: Mapping[str, Any], group: ParamGroup) -> None:
+    if options["precision"].state_dtype is not None:
+        raise ValueError(
+            "state_dtype cannot apply: the history holds small differences of gradients, and "
+            "stays as wide as the arithmetic. To save memory, lower history_size."
+        )
+
+
+@method(
+    rule_options=unchanged,
+    checks=(check_whole, check_state_dtype),
+    check_state=check_memory,
+    limits={
+        "lr": limits.NON_NEGATIVE,
+        "max_iter": limits.COUNT,
+        "max_eval": limits.COUNT,
+        "tolerance_grad": limits.FINITE,
+        "tolerance_change": limits.FINITE,
+        "history_size": limits.COUNT,
+        "line_search_fn": limits.one_of(None, "strong_wolfe"),
+    },
+)
+class LBFGS(BuiltIn):
     """Estimate the curvature from recent steps, and head for the minimum that it implies.
 
     On a smooth loss without noise it needs far fewer steps than gradient descent. One `step` is
@@ -131,16 +148,6 @@ class LBFGS(Directed):
     array([1., 1.])
     """
 
-    _limits: ClassVar[Mapping[str, limits.Limit]] = {
-        "lr": limits.NON_NEGATIVE,
-        "max_iter": limits.COUNT,
-        "max_eval": limits.COUNT,
-        "tolerance_grad": limits.FINITE,
-        "tolerance_change": limits.FINITE,
-        "history_size": limits.COUNT,
-        "line_search_fn": limits.one_of(None, "strong_wolfe"),
-    }
-
     def __init__(
         self,
         params: Params,
@@ -156,8 +163,6 @@ class LBFGS(Directed):
         if max_eval is None and isinstance(max_iter, numbers.Integral):
             max_eval = max_iter * 5 // 4
         super().__init__(params, formulas.descend, **arguments(locals()))
-        self._memory = Memory()
-        self._step_size = 0.0
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Iterate, and return the first loss. If the closure raises, nothing is changed.
@@ -169,114 +174,28 @@ class LBFGS(Directed):
                 "LBFGS evaluates the loss several times in one step. Call step(closure), with a "
                 "function that clears the gradients, calls backward() and returns the loss."
             )
-        first = self._parameters()[0]
-        memory = self._memory.on(first.device) if first in self._slots else Memory()
-        go_back = self._bookmark()
+        engine = engine_of(self)
+        descent = Descent(engine, closure)
+        go_back = descent.bookmark()
         try:
-            loss = self._iterate(closure, memory, self.param_groups[0]._options())
+            loss = descent.iterate()
+            engine.hold.begin()
         except BaseException:
             go_back()
             raise
-        self._memory, self._slots[first] = memory, self._current_slots(first)
+        dict.update(self.state[descent.params[0]], vars(descent.memory))
         return loss
 
-    def _iterate(self, closure: Callable[[], Any], memory: Memory, options: dict[str, Any]) -> Any:
-        least_change = options["tolerance_change"]
-        last_eval = memory.func_evals + options["max_eval"]
-        first_loss, grad = self._evaluate(closure, memory)
-        loss = float(first_loss)
-        for iterations_left in reversed(range(options["max_iter"])):
-            if largest(grad) <= options["tolerance_grad"]:
-                break
-            with np.errstate(all="ignore"):
-                memory.t = self._aim(memory, grad, options)
-                slope = dot(grad, memory.d)
-            memory.prev_flat_grad, memory.prev_loss = grad, loss
-            if slope > -least_change:
-                break
-            if options["line_search_fn"]:
-                start, tries = Trial(0.0, loss, slope, grad), last_eval - memory.func_evals
-                memory.t, loss, _, grad = self._search(closure, memory, start, tries)
-            self._move(memory.t, memory.d)
-            if iterations_left and not options["line_search_fn"]:
-                new_loss, grad = self._evaluate(closure, memory)
-                loss = float(new_loss)
-            if (
-                memory.func_evals >= last_eval
-                or memory.t * largest(memory.d) <= least_change
-                or abs(loss - memory.prev_loss) < least_change
-            ):
-                break
-        return first_loss
+    def explain(self, param: Tensor, index: int | tuple[int, ...] = 0) -> NoReturn:
+        """Refused: a step makes several moves."""
+        raise TypeError(
+            "LBFGS has no one update to explain: a step makes several moves, and each depends on "
+            "what the closure returns after the one before."
+        )
 
-    def _aim(self, memory: Memory, grad: np.ndarray, options: dict[str, Any]) -> float:
-        """Choose the next direction, and return the length to try along it."""
-        if memory.n_iter:
-            memory.learn(grad, options["history_size"])
-        memory.d = memory.direction(grad)
-        memory.n_iter += 1
-        if memory.n_iter == 1:  # no curvature is known yet, so do not go far
-            return options["lr"] / max(1.0, float(np.sum(np.abs(grad), dtype=np.float64)))
-        return float(options["lr"])
-
-    def _search(
-        self, closure: Callable[[], Any], memory: Memory, start: Trial, tries: int
-    ) -> Trial:
-        go_back = self._bookmark()
-
-        def attempt(length: float) -> Trial:
-            self._move(length, memory.d)
-            loss, grad = self._evaluate(closure, memory)
-            go_back()
-            with np.errstate(all="ignore"):
-                return Trial(length, float(loss), dot(grad, memory.d), grad)
-
-        return strong_wolfe(attempt, start, memory.t, tries, 1e-9 / (largest(memory.d) or math.inf))
-
-    def _evaluate(self, closure: Callable[[], Any], memory: Memory) -> tuple[Any, np.ndarray]:
-        with enable_grad():
-            loss = closure()
-        if loss is None:
-            raise TypeError("The closure of LBFGS must return the loss, but it returned None.")
-        memory.func_evals += 1
-        grads = [self._dense_gradient(param).ravel() for param in self._parameters()]
-        return loss, np.concatenate(grads)
-
-    def _move(self, length: float, direction: np.ndarray) -> None:
-        """Add `length * direction` through the rule, which reads the direction from `.grad`."""
-        params = self._parameters()
-        grads = [param._grad for param in params]
-        self._step_size, end = -length, 0
-        try:
-            for param in params:
-                start, end = end, end + param.numel()
-                param._grad = as_gradient(direction[start:end].reshape(param.shape), param)
-            self._apply(self._plan())
-        finally:
-            for param, grad in zip(params, grads, strict=True):
-                param._grad = grad
-
-    def _bookmark(self) -> Callable[[], None]:
-        """A function that puts the parameters back as they are now.
-
-        Their step counts go back too, so a repeated move is rounded with the same random bits.
-        """
-
-        def copied(slots: Mapping[Tensor, Slots]) -> dict[Tensor, Slots]:
-            return {p: replace(s, extra=copy.deepcopy(s.extra)) for p, s in slots.items()}
-
-        values, slots = {p: p._data.copy() for p in self._parameters()}, copied(self._slots)
-
-        def go_back() -> None:
-            for param, value in values.items():
-                param._data[...] = value
-                param._writes.mark()
-            self._slots = copied(slots)
-
-        return go_back
-
-    def _rule_options(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        return {"step_size": self._step_size}
+    def source(self, param: Tensor, language: str = "program") -> NoReturn:
+        """Refused, as `explain` is."""
+        raise TypeError("LBFGS has no one update to print: a step makes several moves.")
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         """Refused after the first group: the curvature is estimated across all parameters."""
@@ -286,36 +205,131 @@ class LBFGS(Directed):
             )
         super().add_param_group(param_group)
 
-    def _check_options(self, options: Mapping[str, Any], group: ParamGroup) -> None:
-        super()._check_options(options, group)
-        if options["precision"].state_dtype is not None:
-            raise ValueError(
-                "state_dtype cannot apply: the history holds small differences of gradients, and "
-                "stays as wide as the arithmetic. To save memory, lower history_size."
-            )
 
-    def _new_state(self) -> State:
-        return StateWithMemory(self)
+class Descent:
+    """One call of `step`."""
 
-    def _save_state(self, param: Tensor) -> dict[str, Any]:
-        state = super()._save_state(param)
-        return copy.deepcopy(state | vars(self._memory.on("cpu")) if "n_iter" in state else state)
+    def __init__(self, engine: RuleEngine, closure: Callable[[], Any]) -> None:
+        self.engine, self.closure, self.params = engine, closure, engine.parameters()
+        self.options = engine.options_of(engine.param_groups[0], 0)
+        self.memory = Memory.of(engine.state.get(self.params[0], {}), self.params[0].device)
+        self.memory.check(sum(param.numel() for param in self.params))
+        engine.take_census()
 
-    def _prepare_state(
-        self, saved: Mapping[int, Any], options: list[dict[str, Any]]
-    ) -> Callable[[], None]:
-        names = {entry.name for entry in fields(Memory)}
-        first = saved.get(0, {})
-        memory = Memory(**copy.deepcopy({key: first[key] for key in first if key in names}))
-        memory.check(sum(param.numel() for param in self._parameters()))
-        own = {0: {key: first[key] for key in first if key not in names}} if first else {}
-        put_slots = super()._prepare_state({**saved, **own}, options)
+    def iterate(self) -> Any:
+        """Returns the first loss."""
+        memory, options = self.memory, self.options
+        least_change = options["tolerance_change"]
+        last_eval = memory.func_evals + options["max_eval"]
+        first_loss, grad = self.evaluate()
+        loss = float(first_loss)
+        for iterations_left in reversed(range(options["max_iter"])):
+            if largest(grad) <= options["tolerance_grad"]:
+                break
+            with np.errstate(all="ignore"):
+                memory.t = self.aim(grad)
+                slope = dot(grad, memory.d)
+            memory.prev_flat_grad, memory.prev_loss = grad, loss
+            if slope > -least_change:
+                break
+            if options["line_search_fn"]:
+                start, tries = Trial(0.0, loss, slope, grad), last_eval - memory.func_evals
+                memory.t, loss, _, grad = self.search(start, tries)
+            self.move(memory.t, memory.d)
+            if iterations_left and not options["line_search_fn"]:
+                new_loss, grad = self.evaluate()
+                loss = float(new_loss)
+            if (
+                memory.func_evals >= last_eval
+                or memory.t * largest(memory.d) <= least_change
+                or abs(loss - memory.prev_loss) < least_change
+            ):
+                break
+        return first_loss
 
-        def put() -> None:
-            put_slots()
-            self._memory = memory
+    def aim(self, grad: np.ndarray) -> float:
+        """Choose the next direction, and return the length to try along it."""
+        memory, options = self.memory, self.options
+        if memory.n_iter:
+            memory.learn(grad, options["history_size"])
+        memory.d = memory.direction(grad)
+        memory.n_iter += 1
+        if memory.n_iter == 1:  # no curvature is known yet, so do not go far
+            return options["lr"] / max(1.0, float(np.sum(np.abs(grad), dtype=np.float64)))
+        return float(options["lr"])
 
-        return put
+    def search(self, start: Trial, tries: int) -> Trial:
+        memory, go_back = self.memory, self.bookmark()
+
+        def attempt(length: float) -> Trial:
+            self.move(length, memory.d)
+            loss, grad = self.evaluate()
+            go_back()
+            with np.errstate(all="ignore"):
+                return Trial(length, float(loss), dot(grad, memory.d), grad)
+
+        return strong_wolfe(attempt, start, memory.t, tries, 1e-9 / (largest(memory.d) or math.inf))
+
+    def evaluate(self) -> tuple[Any, np.ndarray]:
+        with enable_grad():
+            loss = self.closure()
+        if loss is None:
+            raise TypeError("The closure of LBFGS must return the loss, but it returned None.")
+        self.memory.func_evals += 1
+        grads = [
+            dense_gradient(job).ravel() for job in self.jobs(map(gradient_or_zero, self.params))
+        ]
+        return loss, np.concatenate(grads)
+
+    def jobs(self, grads: Iterable[Any]) -> list[Job]:
+        return [
+            self.engine.link(param, position, self.options["precision"]).job(grad, position, False)
+            for position, (param, grad) in enumerate(zip(self.params, grads, strict=True))
+        ]
+
+    def move(self, length: float, direction: np.ndarray) -> None:
+        """Add `length * direction`, through the rule, and so under the precision policy."""
+        pieces = np.split(
+            direction, np.cumsum([p.numel() for p in self.params[:-1]], dtype=int).tolist()
+        )
+        jobs = [  # each parameter stands in for its gradient, until it is given the direction
+            directed(job, piece.reshape(job.param.shape))
+            for job, piece in zip(self.jobs(self.params), pieces, strict=True)
+        ]
+        engine = self.engine
+        group = engine.group(jobs, self.options, 0)
+        group.options = {"step_size": -length}
+        plan = plan_step(engine.tracer, [group], engine.warned)
+        run(plan, engine.observers)
+        commit(plan, engine.observers)
+
+    def bookmark(self) -> Callable[[], None]:
+        """A function that puts the parameters back as they are now.
+
+        Their step counts go back too, so a repeated move is rounded with the same random bits.
+        """
+        engine, jobs = self.engine, self.jobs(self.params)
+        saved = [
+            (job.owner.form, job.param.copy(), dict(job.owner.entries), copy.deepcopy(job.extra))
+            for job in jobs
+        ]
+
+        def go_back() -> None:
+            with Hold():
+                for form, value, entries, extra in saved:
+                    array_of(form.param)[...] = value
+                    writes_of(form.param).mark()
+                    if extra is not None:
+                        array_of(entries[form.storage.extra_name])[...] = extra
+                    engine.adopt(form, entries)
+                    if not entries:
+                        del engine.state[form.param]
+
+        return go_back
+
+
+def gradient_or_zero(param: Tensor) -> Any:
+    return zeros_like(param) if gradient_of(param) is None else gradient_of(param)
 
 
 def largest(vector: np.ndarray) -> float:

@@ -1,4 +1,4 @@
-"""The other elementwise optimizers. Their formulas are in rules/formulas.py."""
+"""The other elementwise optimizers. Their formulas are in rules/formulas/."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from typing import Any, Unpack
 
 from ...common import limits
 from ...rules import formulas
-from ..groups import ParamGroup
+from ..engine.groups import ParamGroup
+from ..engine.method import method
 from ..optimizer import Params
 from .builtin import BuiltIn, Common, Number, arguments
 
@@ -129,6 +130,14 @@ class Adadelta(BuiltIn):
         super().__init__(params, formulas.adadelta, **arguments(locals()))
 
 
+@method(
+    limits=limits.STANDARD
+    | {
+        "lambd": limits.NON_NEGATIVE,
+        "alpha": limits.FINITE,
+        "t0": limits.FINITE,
+    }
+)
 class ASGD(BuiltIn):
     """SGD that also keeps the mean of the points that it visits after step `t0`.
 
@@ -146,12 +155,6 @@ class ASGD(BuiltIn):
     (4.0, 3.0)
     """
 
-    _limits = limits.STANDARD | {
-        "lambd": limits.NON_NEGATIVE,
-        "alpha": limits.FINITE,
-        "t0": limits.FINITE,
-    }
-
     def __init__(
         self,
         params: Params,
@@ -167,6 +170,24 @@ class ASGD(BuiltIn):
         super().__init__(params, formulas.asgd, **arguments(locals()))
 
 
+def check_step_sizes(options: Mapping[str, Any], group: ParamGroup) -> None:
+    shortest, longest = options["step_sizes"]
+    if shortest > longest:
+        raise ValueError(f"step_sizes={shortest, longest} must have the smaller size first.")
+
+
+@method(
+    checks=(check_step_sizes,),
+    limits=limits.STANDARD
+    | {
+        "etas": limits.several(
+            "a pair, with 0 < etas[0] < 1 < etas[1]",
+            limits.number(lambda x: 0 < x < 1, "between 0 and 1"),
+            limits.number(lambda x: x > 1, "above 1"),
+        ),
+        "step_sizes": limits.pair(limits.NON_NEGATIVE),
+    },
+)
 class Rprop(BuiltIn):
     """Use only the sign of the gradient, with a step size for each element.
 
@@ -184,15 +205,6 @@ class Rprop(BuiltIn):
     [7.0]
     """
 
-    _limits = limits.STANDARD | {
-        "etas": limits.several(
-            "a pair, with 0 < etas[0] < 1 < etas[1]",
-            limits.number(lambda x: 0 < x < 1, "between 0 and 1"),
-            limits.number(lambda x: x > 1, "above 1"),
-        ),
-        "step_sizes": limits.pair(limits.NON_NEGATIVE),
-    }
-
     def __init__(
         self,
         params: Params,
@@ -204,12 +216,6 @@ class Rprop(BuiltIn):
         **common: Unpack[Common],
     ) -> None:
         super().__init__(params, formulas.rprop, **arguments(locals()))
-
-    def _check_options(self, options: Mapping[str, Any], group: ParamGroup) -> None:
-        super()._check_options(options, group)
-        shortest, longest = options["step_sizes"]
-        if shortest > longest:
-            raise ValueError(f"step_sizes={shortest, longest} must have the smaller size first.")
 
 
 class Lion(BuiltIn):

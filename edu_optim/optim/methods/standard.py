@@ -1,4 +1,4 @@
-"""The everyday optimizers. Their formulas are in rules/formulas.py."""
+"""The everyday optimizers. Their formulas are in rules/formulas/."""
 
 from __future__ import annotations
 
@@ -6,11 +6,19 @@ from collections.abc import Mapping
 from typing import Any, Unpack
 
 from ...rules import formulas
-from ..groups import ParamGroup
+from ..engine.groups import ParamGroup
+from ..engine.method import method
 from ..optimizer import Params
 from .builtin import BuiltIn, Common, Number, arguments
 
 
+def check_nesterov(options: Mapping[str, Any], group: ParamGroup) -> None:
+    lacks_momentum = not options["momentum"] and "momentum" not in group.schedules
+    if options["nesterov"] and (lacks_momentum or options["dampening"]):
+        raise ValueError("nesterov=True needs momentum above 0, and dampening=0.")
+
+
+@method(checks=(check_nesterov,))
 class SGD(BuiltIn):
     """Gradient descent, with optional momentum.
 
@@ -40,16 +48,6 @@ class SGD(BuiltIn):
         **common: Unpack[Common],
     ) -> None:
         super().__init__(params, formulas.sgd, **arguments(locals()))
-
-    def _check_options(self, options: Mapping[str, Any], group: ParamGroup) -> None:
-        super()._check_options(options, group)
-        check_nesterov(options, group)
-
-
-def check_nesterov(options: Mapping[str, Any], group: ParamGroup) -> None:
-    lacks_momentum = not options["momentum"] and "momentum" not in group._schedules
-    if options["nesterov"] and (lacks_momentum or options["dampening"]):
-        raise ValueError("nesterov=True needs momentum above 0, and dampening=0.")
 
 
 class Adagrad(BuiltIn):

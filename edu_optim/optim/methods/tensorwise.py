@@ -3,46 +3,69 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from typing import Any, ClassVar, Literal, TypeAlias, Unpack
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, TypeAlias, Unpack
 
 import numpy as np
 
-from ...autograd import Tensor
 from ...common import limits
+from ...common.norms import norm
 from ...formats import bfloat16
-from ...kernels import rounded
-from ...rules import formulas, tracer_of
+from ...kernels import Job, rounded
+from ...rules import Tracer, formulas
 from ...rules.formulas import adam_direction, average, descent_gradient
-from ..groups import ParamGroup
+from ...step.plan import Prepare
+from ...step.whole import c_ordered, dense_gradient, directed, recalled, remembered, value_of
+from ..engine.groups import ParamGroup
+from ..engine.method import Options, Shape, method
+from ..engine.parameters import label
 from ..optimizer import Params
-from ..parameters import label
-from ..slots import Slots
 from .builtin import BuiltIn, Common, Number, arguments
-from .whole import Directed, WholeTensor, as_gradient, norm, recalled, whole
 
-Prepared: TypeAlias = tuple[Tensor, dict[str, Any], Slots]
+# (value, gradient, a function from a gradient to Adam's direction, options) -> the trust
+Trust: TypeAlias = Callable[[Any, Any, Callable[[Any], Any], Options], float]
 
 
-class Trusting(WholeTensor):
-    """Looks ahead at the step that the rule will take, to give the rule its `trust`."""
+def check_whole(options: Mapping[str, Any], group: ParamGroup) -> None:
+    """Refuse the policies that need an elementwise update."""
+    if options["sparse"] == "lazy":
+        raise ValueError(
+            "sparse='lazy' cannot apply: each row's step depends on all the other rows. "
+            "Use sparse='exact', or give the embedding to an elementwise optimizer."
+        )
+    if options["precision"].arithmetic == "stepwise":
+        raise ValueError(
+            "arithmetic='stepwise' cannot apply: it rounds each elementwise operation, and "
+            "this update has norms or matrix products too. Use arithmetic='wide'."
+        )
+
+
+def unchanged(tracer: Tracer, options: Options) -> Options:
+    """The options go to the method's `prepare`, which works out the rule's."""
+    return options
+
+
+def trusting(trust: Trust) -> Prepare:
+    """Look ahead at the step that the rule will take, to give the rule its `trust`."""
 
     @np.errstate(all="ignore")
-    def _prepare(self, param: Tensor, _: Any, slots: Slots, options: dict[str, Any]) -> Prepared:
-        grad = self._dense_gradient(param)
-        trust = self._trust(slots.value(param), grad, slots, options)
-        return as_gradient(grad, param), options | {"trust": trust}, slots
+    def prepare(job: Job, options: Options, step: int, seed: int) -> tuple[Job, Options]:
+        def direction(grad: Any) -> Any:
+            averages = recalled(job, "exp_avg"), recalled(job, "exp_avg_sq")
+            count = step if options.get("bias_correction", True) else math.inf
+            eps = options["eps"], options.get("eps_root", 0)
+            return adam_direction(grad, *averages, count, options["betas"], *eps)[0]
 
-    def _trust(self, value: Any, grad: Any, slots: Slots, options: dict[str, Any]) -> float:
-        grad = descent_gradient(value, grad, 0, options.get("maximize", False))
-        direction = self._adam_direction(grad, slots, options)
-        return trust_ratio(value, descent_gradient(value, direction, options["weight_decay"]))
+        grad = dense_gradient(job)
+        factor = trust(value_of(job), grad, direction, options)
+        return directed(job, grad), options | {"trust": factor}
 
-    def _adam_direction(self, grad: Any, slots: Slots, options: dict[str, Any]) -> Any:
-        averages = recalled(slots, "exp_avg"), recalled(slots, "exp_avg_sq")
-        step = self._step_number(slots) if options.get("bias_correction", True) else math.inf
-        eps = options["eps"], options.get("eps_root", 0)
-        return adam_direction(grad, *averages, step, options["betas"], *eps)[0]
+    return prepare
+
+
+def lamb_trust(value: Any, grad: Any, direction: Callable[[Any], Any], options: Options) -> float:
+    grad = descent_gradient(value, grad, 0, options.get("maximize", False))
+    return trust_ratio(value, descent_gradient(value, direction(grad), options["weight_decay"]))
 
 
 def trust_ratio(value: np.ndarray, direction: np.ndarray) -> float:
@@ -51,7 +74,8 @@ def trust_ratio(value: np.ndarray, direction: np.ndarray) -> float:
     return size / length if size and length else 1.0
 
 
-class LAMB(Trusting, BuiltIn):
+@method(prepare=trusting(lamb_trust), rule_options=unchanged, checks=(check_whole,))
+class LAMB(BuiltIn):
     """AdamW, with each tensor's step scaled to `lr` times that tensor's own norm.
 
     Every layer then changes by the same fraction, which keeps training with very large batches
@@ -80,14 +104,56 @@ class LAMB(Trusting, BuiltIn):
     ) -> None:
         super().__init__(params, formulas.lamb, **arguments(locals()))
 
-    def _known_options(self) -> dict[str, Any]:
-        return {key: value for key, value in tracer_of(self.rule).options.items() if key != "trust"}
 
-    def _rule_options(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        return {key: values[key] for key in self._known_options()}
+@np.errstate(all="ignore")
+def prepare_adafactor(job: Job, options: Options, step: int, seed: int) -> tuple[Job, Options]:
+    lr, (floor, least_size) = options["lr"], options["eps"]
+    floor = job.storage.wide.eps if floor is None else floor
+    keep = 1 - step ** options["beta2_decay"]
+    grad = descent_gradient(None, dense_gradient(job), 0, options["maximize"])
+    square = grad**2
+    if job.param.ndim > 1:
+        rows = average(recalled(job, "row_var"), mean(square, axis=-1), keep)
+        columns = average(recalled(job, "col_var"), mean(square, axis=-2), keep)
+        job = remembered(job, seed, row_var=rows, col_var=columns)
+        variance = rows / np.maximum(mean(rows, axis=-2), floor) * columns
+    else:
+        variance = average(recalled(job, "variance"), square, keep)
+        job = remembered(job, seed, variance=variance)
+    direction = grad / np.maximum(np.sqrt(variance), floor)
+
+    step_size = max(least_size, root_mean_square(value_of(job))) * min(lr, step**-0.5)
+    step_size /= max(1, root_mean_square(direction) / options["d"])
+    rule_options = {"step_size": step_size, "lr": lr, "weight_decay": options["weight_decay"]}
+    return directed(job, direction), rule_options
 
 
-class Adafactor(Directed):
+def adafactor_shapes(shape: Shape) -> dict[str, Shape]:
+    if len(shape) < 2:
+        return {"variance": shape}
+    *outer, height, width = shape
+    return {"row_var": (*outer, height, 1), "col_var": (*outer, 1, width)}
+
+
+@method(
+    prepare=prepare_adafactor,
+    state_shapes=adafactor_shapes,
+    rule_options=unchanged,
+    checks=(check_whole,),
+    limits={
+        "lr": limits.NON_NEGATIVE,
+        "beta2_decay": limits.number(lambda x: x <= 0, "a finite number, 0 or less"),
+        "eps": limits.several(
+            "a pair of numbers, 0 or more, of which the first may be None",
+            limits.optional(limits.NON_NEGATIVE),
+            limits.NON_NEGATIVE,
+        ),
+        "d": limits.number(lambda x: x >= 1, "a finite number, 1 or more"),
+        "weight_decay": limits.NON_NEGATIVE,
+        "maximize": limits.FLAG,
+    },
+)
+class Adafactor(BuiltIn):
     """RMSprop that remembers a matrix's squared gradients only as row means and column means.
 
     An n by m matrix needs n + m numbers of state. A step is relative to the parameter's size, or to
@@ -104,19 +170,6 @@ class Adafactor(Directed):
     ((100, 1), (1, 30), 0.99)
     """
 
-    _limits: ClassVar[Mapping[str, limits.Limit]] = {
-        "lr": limits.NON_NEGATIVE,
-        "beta2_decay": limits.number(lambda x: x <= 0, "a finite number, 0 or less"),
-        "eps": limits.several(
-            "a pair of numbers, 0 or more, of which the first may be None",
-            limits.optional(limits.NON_NEGATIVE),
-            limits.NON_NEGATIVE,
-        ),
-        "d": limits.number(lambda x: x >= 1, "a finite number, 1 or more"),
-        "weight_decay": limits.NON_NEGATIVE,
-        "maximize": limits.FLAG,
-    }
-
     def __init__(
         self,
         params: Params,
@@ -131,34 +184,6 @@ class Adafactor(Directed):
     ) -> None:
         super().__init__(params, formulas.descend, **arguments(locals()))
 
-    @np.errstate(all="ignore")
-    def _prepare(self, param: Tensor, _: Any, slots: Slots, options: dict[str, Any]) -> Prepared:
-        lr, step, (floor, least_size) = options["lr"], slots.step + 1, options["eps"]
-        floor = slots.storage.wide.eps if floor is None else floor
-        keep = 1 - step ** options["beta2_decay"]
-        grad = descent_gradient(None, self._dense_gradient(param), 0, options["maximize"])
-        square = grad**2
-        if param.ndim > 1:
-            rows = average(recalled(slots, "row_var"), mean(square, axis=-1), keep)
-            columns = average(recalled(slots, "col_var"), mean(square, axis=-2), keep)
-            slots = self._remembered(param, slots, row_var=rows, col_var=columns)
-            variance = rows / np.maximum(mean(rows, axis=-2), floor) * columns
-        else:
-            variance = average(recalled(slots, "variance"), square, keep)
-            slots = self._remembered(param, slots, variance=variance)
-        direction = grad / np.maximum(np.sqrt(variance), floor)
-
-        step_size = max(least_size, root_mean_square(slots.value(param))) * min(lr, step**-0.5)
-        step_size /= max(1, root_mean_square(direction) / options["d"])
-        rule_options = {"step_size": step_size, "lr": lr, "weight_decay": options["weight_decay"]}
-        return as_gradient(direction, param), rule_options, slots
-
-    def _state_shapes(self, param: Tensor) -> dict[str, tuple[int, ...] | None]:
-        if param.ndim < 2:
-            return {"variance": param.shape}
-        *outer, height, width = param.shape
-        return {"row_var": (*outer, height, 1), "col_var": (*outer, 1, width)}
-
 
 def mean(array: np.ndarray, axis: int) -> np.ndarray:
     """Summed in float64, since NumPy adds rows one by one. The mean of nothing is 0."""
@@ -170,7 +195,51 @@ def root_mean_square(array: np.ndarray) -> float:
     return norm(array) / math.sqrt(max(array.size, 1))
 
 
-class Muon(Directed):
+@np.errstate(all="ignore")
+def prepare_muon(job: Job, options: Options, step: int, seed: int) -> tuple[Job, Options]:
+    lr, momentum, grad = options["lr"], options["momentum"], dense_gradient(job)
+    buffer = average(recalled(job, "momentum_buffer"), grad, momentum)
+    ahead = average(buffer, grad, momentum) if options["nesterov"] else buffer
+    direction = orthogonalized(
+        ahead, options["ns_coefficients"], options["ns_steps"], options["eps"]
+    )
+    height, width = job.param.shape
+    if options["adjust_lr_fn"] == "match_rms_adamw":
+        step_size = lr * 0.2 * math.sqrt(max(height, width))
+    else:
+        step_size = lr * math.sqrt(max(1, height / max(width, 1)))
+    rule_options = {"step_size": step_size, "lr": lr, "weight_decay": options["weight_decay"]}
+    return directed(remembered(job, seed, momentum_buffer=buffer), direction), rule_options
+
+
+def check_matrices(options: Mapping[str, Any], group: ParamGroup) -> None:
+    for position, param in enumerate(group["params"]):
+        if param.ndim != 2:
+            raise ValueError(
+                f"Muon takes matrices only, and {label(param, position)} has shape "
+                f"{param.shape}. Give it to another optimizer, such as AdamW."
+            )
+
+
+@method(
+    prepare=prepare_muon,
+    state_shapes=lambda shape: {"momentum_buffer": shape},
+    rule_options=unchanged,
+    checks=(check_whole, check_matrices),
+    limits={
+        "lr": limits.NON_NEGATIVE,
+        "weight_decay": limits.NON_NEGATIVE,
+        "momentum": limits.NON_NEGATIVE,
+        "nesterov": limits.FLAG,
+        "ns_coefficients": limits.several("three finite numbers", *[limits.FINITE] * 3),
+        "eps": limits.NON_NEGATIVE,
+        "ns_steps": limits.Limit(
+            lambda x: type(x) is int and 0 <= x < 100, "a whole number from 0 to 99"
+        ),
+        "adjust_lr_fn": limits.one_of(None, "original", "match_rms_adamw"),
+    },
+)
+class Muon(BuiltIn):
     """Momentum, with the step of each matrix made close to orthogonal.
 
     A gradient matrix is mostly a few strong directions. Setting all its singular values near 1
@@ -187,19 +256,6 @@ class Muon(Directed):
            [0. , 0.7]])
     """
 
-    _limits: ClassVar[Mapping[str, limits.Limit]] = {
-        "lr": limits.NON_NEGATIVE,
-        "weight_decay": limits.NON_NEGATIVE,
-        "momentum": limits.NON_NEGATIVE,
-        "nesterov": limits.FLAG,
-        "ns_coefficients": limits.several("three finite numbers", *[limits.FINITE] * 3),
-        "eps": limits.NON_NEGATIVE,
-        "ns_steps": limits.Limit(
-            lambda x: type(x) is int and 0 <= x < 100, "a whole number from 0 to 99"
-        ),
-        "adjust_lr_fn": limits.one_of(None, "original", "match_rms_adamw"),
-    }
-
     def __init__(
         self,
         params: Params,
@@ -215,35 +271,6 @@ class Muon(Directed):
     ) -> None:
         super().__init__(params, formulas.descend, **arguments(locals()))
 
-    @np.errstate(all="ignore")
-    def _prepare(self, param: Tensor, _: Any, slots: Slots, options: dict[str, Any]) -> Prepared:
-        lr, momentum, grad = options["lr"], options["momentum"], self._dense_gradient(param)
-        buffer = average(recalled(slots, "momentum_buffer"), grad, momentum)
-        slots = self._remembered(param, slots, momentum_buffer=buffer)
-        ahead = average(buffer, grad, momentum) if options["nesterov"] else buffer
-        direction = orthogonalized(
-            ahead, options["ns_coefficients"], options["ns_steps"], options["eps"]
-        )
-        height, width = param.shape
-        if options["adjust_lr_fn"] == "match_rms_adamw":
-            step_size = lr * 0.2 * math.sqrt(max(height, width))
-        else:
-            step_size = lr * math.sqrt(max(1, height / max(width, 1)))
-        rule_options = {"step_size": step_size, "lr": lr, "weight_decay": options["weight_decay"]}
-        return as_gradient(direction, param), rule_options, slots
-
-    def _state_shapes(self, param: Tensor) -> dict[str, tuple[int, ...] | None]:
-        return {"momentum_buffer": param.shape}
-
-    def _check_options(self, options: Mapping[str, Any], group: ParamGroup) -> None:
-        super()._check_options(options, group)
-        for position, param in enumerate(group["params"]):
-            if param.ndim != 2:
-                raise ValueError(
-                    f"Muon takes matrices only, and {label(param, position)} has shape "
-                    f"{param.shape}. Give it to another optimizer, such as AdamW."
-                )
-
 
 def orthogonalized(
     matrix: np.ndarray, coefficients: tuple[float, float, float], steps: int, eps: float
@@ -256,7 +283,7 @@ def orthogonalized(
         return orthogonalized(matrix.T, coefficients, steps, eps).T
 
     def coarse(array: Any) -> np.ndarray:
-        return rounded(whole(array).astype(np.float32, copy=False), bfloat16)
+        return rounded(c_ordered(array).astype(np.float32, copy=False), bfloat16)
 
     a, b, c = coefficients
     x = coarse(matrix)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+from ..tracer import Tracer
+from .describe import Describer
 from .terms import Term
 
 # operation -> (its sign, how tightly it binds)
@@ -31,6 +34,21 @@ def operation_text(operation: str, operands: Sequence[str]) -> str:
     if operation == "negative":
         return f"-{operands[0]}"
     return f"{SHORT_NAMES.get(operation, operation)}({', '.join(operands)})"
+
+
+def scalar_sources(
+    tracer: Tracer, options: Mapping[str, Any], step: int, state: Mapping[str, Any], scalars: Any
+) -> list[str]:
+    """How each scalar is worked out, or just its value if another call does not repeat it."""
+    plain = [repr(float(scalar)) for scalar in scalars]
+    try:
+        again = Describer(tracer, options)(step, state)
+    except Exception:  # the rule insists on real floats, say
+        return plain
+    if [repr(float(scalar)) for scalar in again.trace.scalars] != plain:
+        return plain
+    program = again.trace.program
+    return [term_text(value) for value in again.values[program.arrays : program.first_line]]
 
 
 def term_text(value: Term) -> str:

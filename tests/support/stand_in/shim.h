@@ -15,10 +15,6 @@
 struct alignas(16) uint4 { unsigned x, y, z, w; };
 static struct { unsigned x; } blockIdx, threadIdx;
 
-template <class To, class From> To same_bits(From x) { To y; memcpy(&y, &x, sizeof y); return y; }
-inline unsigned __float_as_uint(float x) { return same_bits<unsigned>(x); }
-inline float __uint_as_float(unsigned x) { return same_bits<float>(x); }
-inline long long __double_as_longlong(double x) { return same_bits<long long>(x); }
 template <class T> T min(T a, T b) { return a < b ? a : b; }
 template <class T> T max(T a, T b) { return a > b ? a : b; }
 inline void __stwb(uint4* to, uint4 word) { *to = word; }

@@ -1,22 +1,16 @@
 import numpy as np
 
-from ....formats import Format, Rounding
+from ....formats import Format, Rounding, Storage
 from ....rules import Program
-from ...work import Batch, Storage
-from ..cpu.bytecode import Instruction
+from ...work import Batch
+from ..bytecode import Instruction
 
-class Plan:
+class Kernel:
+    elements: int
     def __init__(
-        self,
-        program: Program,
-        storage: Storage,
-        code: list[Instruction],
-        registers: int,
-        variant: str,
-        fuse: bool,
+        self, program: Program, storage: Storage, code: list[Instruction], registers: int
     ) -> None: ...
-    @property
-    def is_fused(self) -> bool: ...
+    def use_loop(self, address: int, reads_stored_arrays: bool) -> None: ...
 
 class Converter:
     def __init__(self, source: Format, target: Format, rounding: Rounding, held: bool) -> None: ...
@@ -33,4 +27,4 @@ class Converter:
 
 def features() -> dict[str, bool]: ...
 def group(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...
-def update(plans: list[Plan], batches: list[Batch], threads: int) -> None: ...
+def update(kernels: list[Kernel], batches: list[Batch], threads: int) -> None: ...

@@ -1,7 +1,7 @@
 # The codecs on their own, for whole arrays.
 
 cdef struct Conversion:
-    Codec source, target
+    Stored source, target
     const char* values
     char* out
     Py_ssize_t size
@@ -34,13 +34,13 @@ cdef void convert_any_chunk(const Conversion* c, Py_ssize_t chunk, bint is_doubl
 cdef class Converter:
     """Converts arrays from one format to another. With `held`, the results stay in float32."""
 
-    cdef Codec source, target
+    cdef Stored source, target
     cdef bint is_double
 
     def __cinit__(self, source, target, str rounding, bint held):
         wide = target if target.bits == 64 else source.wide
-        self.source = make_codec(source, "nearest", wide)
-        self.target = make_codec(target, rounding, wide, held)
+        self.source = stored_as(source, "nearest", wide)
+        self.target = stored_as(target, rounding, wide, held)
         self.is_double = wide.bits == 64
 
     def convert(self, cnp.ndarray values not None, out, uint64_t key, int threads):
@@ -66,7 +66,7 @@ cdef class Converter:
         cdef Merge m
         cdef Py_ssize_t outer = values.shape[0]
         cdef int share
-        m.codec, m.key, m.is_double = self.target, key, self.is_double
+        m.rounded, m.key, m.is_double = self.target, key, self.is_double
         m.count, m.height, m.width = values.shape[1], out.shape[1], values.shape[2]
         m.values = address(values, outer * m.count * m.width, self.source.size, False)
         m.sums = address(out, outer * m.height * m.width, self.source.size, True)

@@ -17,13 +17,13 @@ cdef char* address(array, Py_ssize_t size, int item_size, bint writable) except?
     return cnp.PyArray_BYTES(checked)
 
 
-cdef fill_job(Job* job, const Recipe* r, uint64_t seed, uint64_t step, tuple fields):
-    param, grad, state, extra, position, rows = fields
+cdef fill_job(Job* job, given, tuple names, bint wide_grad, uint64_t seed, uint64_t step):
+    cdef const KernelFields* k = job.kernel
+    param, rows = given.param, given.rows
     cdef Py_ssize_t size = cnp.PyArray_SIZE(<cnp.ndarray?>param), grad_size = size
-    cdef int a, wide_size = 8 if r.is_double else 4
-    job.recipe, job.size = r, size
-    job.sparse = rows is not None
-    job.wide_grad = job.sparse or cnp.PyArray_ITEMSIZE(<cnp.ndarray?>grad) == wide_size
+    cdef dict state = given.state
+    cdef int a
+    job.size, job.wide_grad, job.sparse = size, wide_grad, rows is not None
     if job.sparse:
         ids, job.height, job.width, job.lazy = rows
         job.count = len(ids)
@@ -32,16 +32,36 @@ cdef fill_job(Job* job, const Recipe* r, uint64_t seed, uint64_t step, tuple fie
         grad_size = job.slices * job.width
         job.size = grad_size if job.lazy else size
 
-    job.arrays[0] = address(param, size, r.param.size, True)
-    job.arrays[1] = address(grad, grad_size, item_size(job, 1), False)
-    for a in range(2, r.arrays):
-        job.arrays[a] = address((<tuple?>state)[a - 2], size, r.state.size, True)
-    if r.update != DIRECT:
-        job.extra = address(extra, size, r.extra_size, True)
-    if r.is_random:
-        job.key = next_key(next_key(next_key(0, seed), position), step)
-        for a in range(r.arrays):
-            job.keys[a] = next_key(job.key, a)
+    job.arrays[0] = address(param, size, k.param.size, True)
+    job.arrays[1] = address(given.grad, grad_size, item_size(job, 1), False)
+    for a in range(2, k.arrays):
+        job.arrays[a] = address(state[names[a - 2]], size, k.state.size, True)
+    if k.update != DIRECT:
+        job.extra = address(given.extra, size, k.extra_size, True)
+    if k.is_random:
+        job.key = next_key(next_key(next_key(0, seed), given.position), step)
+
+
+cdef Job* fill_batch(Job* job, Kernel kernel, batch, void* scalars) except NULL:
+    """Translate a Batch into Jobs from `job` on, and return the place after them."""
+    cdef double value
+    cdef int i
+    values, names = batch.scalars, batch.trace.arrays
+    for i in range(kernel.fields.scalars):
+        value = values[i]
+        value = value if value == value else NAN  # no payload: see `store` in loop.h
+        if kernel.fields.is_double:
+            (<double*>scalars)[i] = value
+        else:
+            (<float*>scalars)[i] = <float>value
+    cdef bint wide_grad = batch.gradient != "narrow"
+    cdef uint64_t seed = batch.seed, step = batch.step
+    for given in batch.jobs:
+        job.kernel, job.scalars = &kernel.fields, scalars
+        fill_job(job, given, names, wide_grad, seed, step)
+        kernel.elements += job.size
+        job += 1
+    return job
 
 
 cdef void run_chunk(const Job* jobs, Py_ssize_t count, Py_ssize_t chunk, Scratch* scratch) noexcept nogil:
@@ -54,45 +74,29 @@ cdef void run_chunk(const Job* jobs, Py_ssize_t count, Py_ssize_t chunk, Scratch
             high = middle
     cdef const Job* job = jobs + low
     cdef Py_ssize_t start = (chunk - job.first_chunk) * CHUNK, stop = min(start + CHUNK, job.size)
-    if job.recipe.is_double:
+    if job.kernel.is_double:
         update_chunk(job, scratch, start, stop, <double*>scratch.tiles)
     else:
         update_chunk(job, scratch, start, stop, <float*>scratch.tiles)
 
 
-def update(list plans, list batches, int threads):
-    """Run each Batch with its Plan. Nothing is written unless every array is in order."""
-    cdef Py_ssize_t count = 0, scalar_count = 0, chunks = 0, elements = 0, chunk, i
+def update(list kernels, list batches, int threads):
+    """Run each Batch with its Kernel. Nothing is written unless every array is in order."""
+    cdef Py_ssize_t count = 0, chunks = 0, elements = 0, chunk, i
     cdef int registers = 0, thread
-    cdef Plan plan
-    for plan, batch in zip(plans, batches):
-        count += len(batch.jobs)
-        scalar_count += plan.recipe.scalars + 1  # no two batches share an address
-        registers = max(registers, plan.recipe.registers)
-
     cdef Arena arena = Arena()
-    cdef Job* jobs = <Job*>arena.take(count * sizeof(Job))
-    cdef double* scalars = <double*>arena.take(scalar_count * sizeof(double))
+    cdef Kernel kernel
+    for batch in batches:
+        count += len(batch.jobs)
+    cdef Job* jobs = <Job*>memset(arena.take(count * sizeof(Job)), 0, count * sizeof(Job))
     cdef Job* job = jobs
-    cdef uint64_t seed, step
-    cdef double value
-    memset(jobs, 0, count * sizeof(Job))
-    for plan, batch in zip(plans, batches):
-        values, seed, step = batch.scalars, batch.seed, batch.step
-        for i in range(plan.recipe.scalars):
-            value = values[i]
-            value = value if value == value else NAN  # no payload: see pairs.pxi
-            if plan.recipe.is_double:
-                scalars[i] = value
-            else:
-                (<float*>scalars)[i] = <float>value
-        for fields in batch.jobs:
-            fill_job(job, &plan.recipe, seed, step, <tuple>fields)
-            job.scalars, job.first_chunk = scalars, chunks
-            chunks += (job.size + CHUNK - 1) // CHUNK
-            elements += job.size
-            job += 1
-        scalars += plan.recipe.scalars + 1
+    for i, kernel in enumerate(kernels):
+        job = fill_batch(job, kernel, batches[i], arena.take(kernel.fields.scalars * sizeof(double)))
+        registers = max(registers, kernel.fields.registers)
+    for i in range(count):
+        jobs[i].first_chunk = chunks
+        chunks += (jobs[i].size + CHUNK - 1) // CHUNK
+        elements += jobs[i].size
 
     threads = threads_for(elements, threads)
     cdef Scratch** scratch = <Scratch**>arena.take(threads * sizeof(Scratch*))

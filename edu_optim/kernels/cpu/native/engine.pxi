@@ -3,8 +3,8 @@
 cimport cython
 cimport numpy as cnp
 from cython.parallel cimport prange, threadid
-from libc.math cimport NAN, fabs, fabsf, sqrt, sqrtf
-from libc.stdint cimport UINT64_MAX, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.math cimport NAN
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset
 
@@ -16,22 +16,17 @@ ctypedef fused real:  # the type of the arithmetic
 
 cdef enum:
     TILE = 256  # elements that go through the codecs together, inside L1
-    BLOCK = 64  # elements between the prefetches of a fused loop
     STRIDE = 128  # elements that the interpreter takes through one instruction
-    AHEAD = 1536  # bytes between what is being computed and what is being fetched
     CHUNK = 16384  # elements that a thread takes at a time
     PER_THREAD = 65536  # fewer elements than this are not worth waking a thread for
     ROWS_AHEAD = 4  # how far ahead the slices of a sparse gradient are prefetched
-    MAX_ARRAYS = 14  # the parameter, the gradient, and rule.py's MAX_STATE
     FIRST_LINE_STREAM = 64  # as in work.py
 
+include "shared.pxi"
 include "machine.pxi"
-include "rounding.pxi"
 include "codecs.pxi"
 include "interpreter.pxi"
-include "plan.pxi"
-include "pairs.pxi"
-include "fused.pxi"
+include "kernel.pxi"
 include "update.pxi"
 include "slices.pxi"
 include "driver.pxi"

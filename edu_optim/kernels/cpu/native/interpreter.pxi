@@ -1,25 +1,6 @@
 # The tile interpreter. It runs any Program, an operation or two at a time over many elements,
 # which share the cost of choosing the operation.
 
-cdef inline real absolute(real a) noexcept nogil:
-    return fabsf(a) if real is float else fabs(a)
-
-cdef inline real root(real a) noexcept nogil:
-    return sqrtf(a) if real is float else sqrt(a)
-
-cdef inline real sign(real a) noexcept nogil:
-    return a if a != a else <real>(a > 0) - <real>(a < 0)
-
-cdef inline real maximum(real a, real b) noexcept nogil:
-    return a if (a > b) | (a != a) else b
-
-cdef inline real minimum(real a, real b) noexcept nogil:
-    return a if (a < b) | (a != a) else b
-
-cdef inline real where(real condition, real a, real b) noexcept nogil:
-    return a if condition != 0 else b
-
-
 cdef enum Opcode:
     ADD, SUBTRACT, MULTIPLY, DIVIDE, NEGATIVE, ABSOLUTE, SQRT, SIGN, MAXIMUM, MINIMUM
     LESS, LESS_EQUAL, EQUAL, NOT_EQUAL, WHERE, COPY

@@ -36,28 +36,15 @@ cdef extern from *:
     #define from_float16(in, out, n) 0
     #define to_float16(in, out, n) ((void)0)
     #endif
-
-    #ifdef __GNUC__
-    #define PREFETCH(address) __builtin_prefetch(address)
-    #else
-    #define PREFETCH(address)
-    #endif
     """
     bint HAS_OPENMP, HAS_AVX2, HAS_AVX512, HAS_F16C
     size_t from_float16(const uint16_t*, float*, size_t) noexcept nogil
     size_t to_float16(const float*, uint16_t*, size_t) noexcept nogil
-    void PREFETCH(const void*) noexcept nogil
 
 
 def features():
     """Whether this build has OpenMP, and which instruction sets this processor runs."""
     return {"openmp": HAS_OPENMP, "avx2": HAS_AVX2, "avx512": HAS_AVX512}
-
-
-cdef inline void prefetch_bytes(const char* first, Py_ssize_t size) noexcept nogil:
-    cdef Py_ssize_t line
-    for line in range((size + 63) // 64):
-        PREFETCH(first + 64 * line)
 
 
 cdef inline int threads_for(Py_ssize_t elements, int threads) noexcept nogil:

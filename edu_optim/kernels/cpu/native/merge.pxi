@@ -35,7 +35,7 @@ cdef cnp.ndarray integers(cnp.npy_intp count):
 
 
 cdef struct Merge:
-    Codec codec  # rounds each partial sum
+    Stored rounded  # how each partial sum is
     uint64_t key
     bint is_double
     const char* values  # (outer, count, width)
@@ -64,8 +64,8 @@ cdef inline void merge_slice(const Merge* m, Py_ssize_t n, real* sums) noexcept 
             for i in range(width):
                 total[i] += values[first + i]
         done = 0
-        while real is float and m.codec.kind != WIDE and done < width:
-            store(&m.codec, total + done, total + done, min(TILE, width - done), m.key, first + done)
+        while real is float and m.rounded.kind != WIDE and done < width:
+            store(&m.rounded, total + done, total + done, min(TILE, width - done), m.key, first + done)
             done += TILE
 
 

@@ -26,30 +26,29 @@ cdef void scatter(const Job* job, Py_ssize_t start, Py_ssize_t n, real* tile) no
 
 
 cdef void update_slices(
-    const Job* job, Scratch* scratch, Py_ssize_t start, Py_ssize_t stop, real* values
+    const Job* job, Scratch* scratch, Span* span, Py_ssize_t start, Py_ssize_t stop, real* values
 ) noexcept nogil:
     """Update where elements `start` to `stop` of a sparse gradient belong, and nowhere else."""
     cdef Py_ssize_t k = start // job.width, column = start % job.width, index, later
-    cdef Span span
     cdef int a
     while start < stop:
         span.n = min(TILE, stop - start, job.width - column)
         index = slice_start(job, k) + column
         later = slice_start(job, min(k + ROWS_AHEAD, job.slices - 1)) + column
-        if job.recipe.is_wide:
-            for a in range(job.recipe.arrays):
+        if job.kernel.is_wide:
+            for a in range(job.kernel.arrays):
                 span.arrays[a] = job.arrays[a] + index * sizeof(real)
                 span.upcoming[a] = job.arrays[a] + later * sizeof(real)
             span.arrays[1] = <char*>(values + start)
         else:
-            look_ahead(job, &span, later)
+            look_ahead(job, span, later)
         span.upcoming[1] = <char*>(values + start) + AHEAD
         # A slice that starts inside a cache line ends in one more.
-        PREFETCH(span.upcoming[0] + span.n * job.recipe.param.size - 1)
-        if job.recipe.is_wide:
-            run_rule(job, &span, <real**>scratch.registers)
+        prefetch_bytes(span.upcoming[0] + span.n * job.kernel.param.size - 1, 1)
+        if job.kernel.is_wide:
+            run_rule(job, scratch, span)
         else:
-            update_tile(job, scratch, &span, index, values + start)
+            update_tile(job, scratch, span, index, values + start)
         start, column = start + span.n, column + span.n
         if column == job.width:
             k, column = k + 1, 0

@@ -5,27 +5,26 @@ from __future__ import annotations
 import copy
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..common.warn import warn
-from ..formats import Format, Precision
-from .groups import LISTS, ParamGroup, parts, plain
+from ...common.options import parts
+from ...common.warn import warn
+from ...formats import Format, Precision
+from .base import Engine
+from .groups import LISTS, ParamGroup, plain
 from .parameters import label
-
-if TYPE_CHECKING:
-    from .optimizer import Optimizer
 
 KEYS = ("optimizer", "steps", "seed", "shapes", "state", "param_groups", "schedules")
 
 
-def snapshot(optimizer: Optimizer) -> dict[str, Any]:
-    params = optimizer._parameters()
+def snapshot(engine: Engine) -> dict[str, Any]:
+    params = engine.parameters()
     positions = {param: position for position, param in enumerate(params)}
-    states = (optimizer._save_state(param) for param in params)
+    states = (engine.saved_state(param) for param in params)
     return {
-        "optimizer": optimizer._kind(),
-        "steps": optimizer.steps,
-        "seed": getattr(optimizer, "_seed", None),
+        "optimizer": engine.kind,
+        "steps": engine.steps,
+        "seed": engine.seed,
         "shapes": [param.shape for param in params],
         "state": {position: state for position, state in enumerate(states) if state},
         "param_groups": [
@@ -35,28 +34,25 @@ def snapshot(optimizer: Optimizer) -> dict[str, Any]:
                 if key != "params" and not callable(x)
             }
             | {"params": [positions[param] for param in group["params"]]}
-            for group in optimizer.param_groups
+            for group in engine.param_groups
         ],
         # A schedule is code, and stays with the program. Only what it remembers is saved.
         "schedules": [
-            {key: _memories(schedule) for key, schedule in group._schedules.items()}
-            for group in optimizer.param_groups
+            {key: _memories(schedule) for key, schedule in group.schedules.items()}
+            for group in engine.param_groups
         ],
     }
 
 
-def prepare_load(optimizer: Optimizer, saved: Mapping[str, Any]) -> Callable[[], None]:
-    """Check a snapshot against `optimizer`, and return the function that puts it in place."""
-    _check_fit(optimizer, saved)
+def prepare_load(engine: Engine, saved: Mapping[str, Any]) -> Callable[[], None]:
+    """Check a snapshot against `engine`, and return the function that puts it in place."""
+    _check_fit(engine, saved)
     options, scheduled_keys, memories = [], [], []
-    for number, group in enumerate(optimizer.param_groups):
+    for number, group in enumerate(engine.param_groups):
         values = _loaded_options(group, saved["param_groups"][number])
-        try:
-            optimizer._check_options(values, group)
-        except ValueError as error:
-            raise ValueError(f"Saved parameter group {number}: {error}") from None
+        group.check(values, f"Saved parameter group {number}")
         scheduled = saved["schedules"][number]
-        for key in group._schedules.keys() - set(scheduled):
+        for key in group.schedules.keys() - set(scheduled):
             warn(
                 f"The saved {key}={values[key]!r} replaces the schedule of group {number}. "
                 f"To go on under a schedule, assign group[{key!r}] after loading."
@@ -64,47 +60,42 @@ def prepare_load(optimizer: Optimizer, saved: Mapping[str, Any]) -> Callable[[],
         options.append(values)
         scheduled_keys.append(set(scheduled))
         for key, remembered in scheduled.items():
-            memories += _match_memories(key, group._schedules.get(key), remembered)
-    put_state = optimizer._prepare_state(saved["state"], options)
+            memories += _match_memories(key, group.schedules.get(key), remembered)
+    put_state = engine.prepare_state(saved["state"], options)
 
     def put() -> None:
         put_state()
-        optimizer.steps = saved["steps"]
-        if hasattr(optimizer, "_seed"):
-            optimizer._seed = saved["seed"]
-        for group, values, keys in zip(
-            optimizer.param_groups, options, scheduled_keys, strict=True
-        ):
-            group._schedules = {
-                key: group._schedules[key] for key in keys & group._schedules.keys()
-            }
-            group._awaited = keys - group._schedules.keys()
-            group._values.update(values | group._schedules)
+        engine.steps = saved["steps"]
+        engine.seed = saved["seed"]
+        for group, values, keys in zip(engine.param_groups, options, scheduled_keys, strict=True):
+            group.schedules = {key: group.schedules[key] for key in keys & group.schedules.keys()}
+            group.awaited = keys - group.schedules.keys()
+            group.given.update(values | group.schedules)
+            group.is_edited = True
         for schedule, memory in memories:
             schedule.load_state_dict(memory)
 
     return put
 
 
-def _check_fit(optimizer: Optimizer, saved: Mapping[str, Any]) -> None:
+def _check_fit(engine: Engine, saved: Mapping[str, Any]) -> None:
     missing = [key for key in KEYS if not isinstance(saved, Mapping) or key not in saved]
     if missing:
         raise ValueError(
             f"This is not the state_dict() of an edu_optim optimizer: it has no {missing[0]!r}."
         )
-    if saved["optimizer"] != optimizer._kind():
+    if saved["optimizer"] != engine.kind:
         raise ValueError(
-            f"This state was saved by {saved['optimizer']} and cannot be loaded into "
-            f"{optimizer._kind()}."
+            f"This state was saved by {saved['optimizer']} and cannot be loaded into {engine.kind}."
         )
-    counts = [len(group["params"]) for group in optimizer.param_groups]
+    counts = [len(group["params"]) for group in engine.param_groups]
     saved_counts = [len(group["params"]) for group in saved["param_groups"]]
     if counts != saved_counts:
         raise ValueError(
             f"The saved parameter groups have {saved_counts} parameters, and this optimizer's "
             f"have {counts}. Build it from the same groups."
         )
-    params = optimizer._parameters()
+    params = engine.parameters()
     for position, (param, shape) in enumerate(zip(params, saved["shapes"], strict=True)):
         if param.shape != tuple(shape):
             raise ValueError(
@@ -138,7 +129,7 @@ def _loaded_options(group: ParamGroup, saved: Mapping[str, Any]) -> dict[str, An
                 f"The saved {loaded} replaces this optimizer's {current}. To go on under another "
                 'policy, set group["precision"] after loading.'
             )
-    return group._options() | values
+    return group.options() | values
 
 
 def _memories(schedule: Any) -> list[Any]:

@@ -8,18 +8,20 @@ from typing import Any
 
 import numpy as np
 
+from ..common.options import parts
 from ..common.warn import warn
-from ..kernels import Storage, rounded
-from .groups import parts
+from ..formats import Storage
+from ..kernels import rounded
 
 EFFECTS = {0.0: "its term vanishes (as an eps, it lets 0 / 0 give NaN)", 1.0: "nothing decays"}
 
 
 def round_scalars(scalars: list[float], storage: Storage) -> list[float]:
     """A scalar is the same for all elements, so it is never rounded stochastically."""
-    rounding = "nearest" if storage.rounding == "stochastic" else storage.rounding
     with np.errstate(over="ignore"):
-        return rounded(np.array(scalars, np.float32), storage.param, rounding).tolist()
+        return rounded(
+            np.array(scalars, np.float32), storage.param, storage.steady_rounding
+        ).tolist()
 
 
 def warn_if_ruined(

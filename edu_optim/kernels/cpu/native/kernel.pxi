@@ -1,0 +1,49 @@
+# A Program and a Storage, translated once into C structures.
+
+cdef struct KernelFields:
+    bint is_double, stepwise, is_random
+    bint is_wide  # the parameter and the state are stored as they are computed
+    Update update
+    Stored param, state, line  # `line` rounds each operation's result, if stepwise
+    int extra_size  # bytes in an element of the master copy or remainder
+    int arrays, scalars, registers, instructions
+    Instruction* code
+    Loop wide_loop  # compiled code for arrays that are decoded already, or NULL
+    Loop stored_loop  # compiled code that reads bfloat16 itself, or NULL
+
+
+@cython.final
+cdef class Kernel:
+    """It starts on the interpreter, and changes over once it is given a compiled loop."""
+
+    cdef KernelFields fields
+    cdef public Py_ssize_t elements  # that it has updated
+
+    def __cinit__(self, program, storage, code, int registers):
+        cdef KernelFields* k = &self.fields
+        wide = storage.wide
+        k.is_double, k.stepwise, k.is_random = wide.bits == 64, storage.stepwise, storage.is_random
+        k.update = {"direct": DIRECT, "master": MASTER, "kahan": KAHAN}[storage.update]
+        k.param = stored_as(storage.param, storage.rounding, wide)
+        k.line = stored_as(storage.param, storage.rounding, wide, held=True)
+        k.state = stored_as(storage.state, storage.state_rounding, wide)
+        k.extra_size = storage.extra.storage.itemsize
+        k.arrays, k.scalars, k.registers = program.arrays, program.scalars, registers
+        k.instructions = len(code)
+        k.is_wide = k.param.kind == WIDE and (k.state.kind == WIDE or k.arrays == 2)
+        if k.arrays > MAX_ARRAYS:
+            raise ValueError(f"A program can have {MAX_ARRAYS} arrays at most.")
+
+        k.code = <Instruction*>allocate(len(code) * sizeof(Instruction))
+        for at, (operation, target, sources, line, starts_chain) in enumerate(code):
+            a, b, c = (*sources, 0, 0)[:3]
+            k.code[at] = Instruction(OPCODES[operation], target, a, b, c, line, starts_chain)
+
+    def use_loop(self, size_t address, bint reads_stored_arrays):
+        if reads_stored_arrays:
+            self.fields.stored_loop = <Loop>address
+        else:
+            self.fields.wide_loop = <Loop>address
+
+    def __dealloc__(self):
+        free(self.fields.code)

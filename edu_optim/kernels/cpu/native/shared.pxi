@@ -1,0 +1,41 @@
+# The C that the driver shares with the printed loops: see ../../include/.
+
+cdef extern from "rounding.h" nogil:
+    ctypedef enum Rounding:
+        NEAREST, TRUNCATE, STOCHASTIC, CEIL, FLOOR
+    ctypedef struct Codec:
+        uint32_t bias, nudge_positive, nudge_negative, ties_to_even, stochastic, is_bfloat16
+    Codec make_codec(int exponent, int mantissa, bint infinities, bint saturate, Rounding)
+    float from_bits(uint32_t)
+    uint64_t next_key(uint64_t key, uint64_t counter)
+    uint32_t random_bits(uint64_t key, uint32_t index)
+    uint32_t encode(Codec, float, uint32_t random)
+    uint32_t encode_double(Codec, double, uint32_t random)
+    uint32_t encode_nearest(Codec, float)
+    float decode(Codec, uint32_t code)
+    uint32_t round_bfloat16(Codec, float, uint32_t random, bint may_be_nan)
+
+cdef extern from "update.h" nogil:
+    ctypedef enum Update:
+        DIRECT, MASTER, KAHAN
+    float full_value(Codec, Update, float param, float extra)
+    double absolute(double)  # these six are macros, which keep a float a float
+    double root(double)
+    double sign(double)
+    double maximum(double, double)
+    double minimum(double, double)
+    double where(double, double, double)
+
+cdef extern from "span.h" nogil:
+    enum:
+        MAX_ARRAYS, BLOCK, AHEAD
+    ctypedef struct Span:
+        char* arrays[MAX_ARRAYS]
+        const char* upcoming[MAX_ARRAYS]
+        char* extra
+        const void* scalars
+        uint64_t key
+        uint32_t index
+        int n
+    ctypedef void (*Loop)(const Span*) noexcept
+    void prefetch_bytes(const char* first, int size)

@@ -1,0 +1,96 @@
+// The loop around a printed rule: load, compute, round and store, in one pass over memory.
+//
+// The Layout is a constant, so the compiler drops every branch on it and unrolls the short loops.
+// Where there is a bfloat16 array, each turn takes two neighbours, which are one 32-bit word:
+// widening is then a shift or a mask, and no value has to change its place in the vector.
+
+typedef void (*Rule)(real* values, const real* scalars, Element element);
+
+typedef struct {
+    int arrays;
+    int narrow_param, narrow_grad, narrow_state;  // bfloat16 if so, and else `real`
+    Update update;
+    Codec param, state;
+} Layout;
+
+#ifdef __clang__
+#define EACH(i, from, to) _Pragma("clang loop unroll(full)") for (int i = from; i < to; i++)
+#else
+#define EACH(i, from, to) _Pragma("GCC unroll 16") for (int i = from; i < to; i++)
+#endif
+
+INLINE int is_narrow(Layout layout, int array) {
+    return array == 0 ? layout.narrow_param : array == 1 ? layout.narrow_grad : layout.narrow_state;
+}
+
+INLINE int per_turn(Layout layout) { return 1 + (layout.narrow_param || layout.narrow_state); }
+
+INLINE void load(Layout layout, int narrow, const char* array, long turn, real* x) {
+    if (narrow) {
+        const u32 pair = ((const u32*)array)[turn];
+        x[0] = from_bits(pair << 16), x[1] = from_bits(pair & 0xFFFF0000u);
+    } else {
+        EACH(k, 0, per_turn(layout)) x[k] = ((const real*)array)[turn * per_turn(layout) + k];
+    }
+}
+
+INLINE void store(Layout layout, int narrow, Codec codec, char* array, long turn, real* x, u32 hash) {
+    if (narrow) {
+        // A NaN that comes of bfloat16 inputs alone cannot carry, and needs no test.
+        const int may_be_nan = !layout.narrow_grad || layout.update == MASTER
+                               || (layout.arrays > 2 && !layout.narrow_state);
+        const u32 first = round_bfloat16(codec, x[0], hash, may_be_nan);
+        const u32 second = round_bfloat16(codec, x[1], (hash ^ hash >> 16) << 16, may_be_nan);
+        ((u32*)array)[turn] = first >> 16 | (second & 0xFFFF0000u);
+    } else {
+        EACH(k, 0, per_turn(layout)) ((real*)array)[turn * per_turn(layout) + k] = x[k];
+    }
+}
+
+// Update one element, or two neighbours. Each array has a random stream of its own.
+INLINE void update_elements(Span span, Layout layout, Rule rule, long turn, u32 pair) {
+    const int count = per_turn(layout), kahan = layout.update == KAHAN;
+    real x[MAX_ARRAYS][2], extra[2];
+
+    EACH(a, 0, layout.arrays) load(layout, is_narrow(layout, a), span.arrays[a], turn, x[a]);
+    if (layout.update != DIRECT) {
+        load(layout, kahan, span.extra, turn, extra);
+        EACH(k, 0, count) x[0][k] = full_value(layout.param, layout.update, x[0][k], extra[k]);
+    }
+
+    EACH(k, 0, count) {
+        real values[MAX_ARRAYS];
+        EACH(a, 0, layout.arrays) values[a] = x[a][k];
+        rule(values, span.scalars, (Element){layout.param, span.key, span.index + (u32)turn * count + k});
+        EACH(a, 0, layout.arrays) x[a][k] = values[a];
+    }
+
+#define HASH(stream) mix(next_key(span.key, stream), pair)
+    store(layout, layout.narrow_param, layout.param, span.arrays[0], turn, x[0], HASH(0));
+    if (kahan) {  // what is left over, after what has just been stored
+        load(layout, 1, span.arrays[0], turn, extra);
+        EACH(k, 0, count) x[0][k] -= extra[k];
+    }
+    if (layout.update != DIRECT) store(layout, kahan, layout.param, span.extra, turn, x[0], HASH(1));
+    EACH(a, 2, layout.arrays)
+        store(layout, layout.narrow_state, layout.state, span.arrays[a], turn, x[a], HASH(a));
+}
+
+INLINE void update_span(Span span, Layout layout, Rule rule) {
+    const int turns = BLOCK / per_turn(layout), extra_size = layout.update == KAHAN ? 2 : 4;
+    u32 pair = spread(span.index / 2);
+    for (long start = 0; start < span.n; start += BLOCK) {
+        EACH(a, 0, layout.arrays) {
+            const int size = is_narrow(layout, a) ? 2 : sizeof(real);
+            prefetch_bytes(span.upcoming[a] + start * size, BLOCK * size);
+        }
+        if (layout.update != DIRECT) {
+            prefetch_bytes(span.extra + start * extra_size + AHEAD, BLOCK * extra_size);
+        }
+#pragma omp simd  // no turn depends on another, so several can share each vector instruction
+        for (int turn = 0; turn < turns; turn++) {
+            update_elements(span, layout, rule, start / per_turn(layout) + turn, pair + spread(turn));
+        }
+        pair += spread(turns);
+    }
+}

@@ -1,0 +1,79 @@
+"""Which keys of a parameter's state are the rule's, and the form that each value must have."""
+
+from __future__ import annotations
+
+import difflib
+import numbers
+from typing import Any
+
+import numpy as np
+
+from ...autograd import Tensor, wrap
+from ...formats import EXTRA_NAMES, Format, Precision, Storage
+from ...kernels import round_to
+from ...kernels.device import to_device, to_host
+from ...rules import Tracer
+from .method import Method, Shape
+from .parameters import label
+
+
+class Form:
+    """For one parameter under one policy. Any key that is not in `names` is the user's own."""
+
+    def __init__(
+        self, param: Tensor, position: int, precision: Precision, tracer: Tracer, method: Method
+    ) -> None:
+        self.param, self.position, self.precision = param, position, precision
+        self.storage = Storage.of(param.dtype, precision)
+        shapes: dict[str, Any] = {
+            name: None if start.scalar else param.shape for name, start in tracer.starts.items()
+        }
+        shapes |= method.state_shapes(param.shape) if method.state_shapes else {}
+        self.names = {method.key_of(name): name for name in shapes}  # a key -> the rule's name
+        self.shapes: dict[str, Shape | None] = {key: shapes[n] for key, n in self.names.items()}
+        self.shapes |= dict.fromkeys(EXTRA_NAMES.values(), param.shape) | {"step": None}
+
+    def converted(self, key: str, value: Any) -> Any:
+        """A copy of `value` as it is kept: checked, broadcast, and rounded to its format."""
+        whose, shape = label(self.param, self.position), self.shapes[key]
+        if key == "step":
+            count: Any = value if isinstance(value, numbers.Integral) else float(value)
+            if not 0 <= count < 2**63 or count != int(count):
+                raise ValueError(f"The step of {whose} must be a whole number, not {value!r}.")
+            return int(count)
+        if shape is None:
+            number = round_to(to_host(value), np.float64)
+            if number.size != 1:
+                raise ValueError(f"State {key!r} of {whose} is one number, not {number.shape}.")
+            return number.item()
+        array = round_to(to_host(value), self.format_of(key))
+        if array.shape not in (shape, ()):
+            raise ValueError(
+                f"State {key!r} of {whose} must have shape {shape}, not {array.shape}. If the "
+                "parameter's shape changed, clear its state with `del optimizer.state[param]`."
+            )
+        array = np.array(np.broadcast_to(array, shape), order="C")
+        return wrap(to_device(array, self.param.device), self.format_of(key))
+
+    def format_of(self, key: str) -> Format:
+        if key in self.names:
+            return self.storage.state
+        if key != self.storage.extra_name:
+            raise ValueError(
+                f"There is no state named {key!r} for {label(self.param, self.position)}, a "
+                f"{self.param.dtype} under {self.precision}. Set group['precision'] first."
+            )
+        return self.storage.extra
+
+    def fits(self, key: str, tensor: Tensor) -> bool:
+        wanted = self.format_of(key), self.shapes[key], self.param.device
+        return (tensor.dtype, tensor.shape, tensor.device) == wanted
+
+    def check_own_key(self, key: Any) -> None:
+        """Refuse a misspelling. A key that adds to the rule's, as "exp_avg_slow" does, is none."""
+        near = difflib.get_close_matches(str(key), self.shapes, 1, 0.75)
+        if near and not any(known in str(key) for known in self.shapes):
+            raise ValueError(
+                f"The rule has no state named {key!r}. Did you mean {near[0]!r}? It has: "
+                f"{', '.join(self.names)}. Give a key of your own a name less like those."
+            )

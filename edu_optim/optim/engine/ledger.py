@@ -1,0 +1,152 @@
+"""Ledger: keeps each parameter's Link true to `optimizer.state`, whatever is done to either."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ...autograd import Tensor, array_of, wrap
+from ...formats import EXTRA_NAMES, Precision
+from ...rules import Tracer
+from ...step.extra import new_extra
+from .base import Engine, copy_on
+from .entries import Form
+from .link import Link
+from .low_part import LowPart, carried_over, reconciled
+from .method import Options
+from .state import ParameterState, State, put_in
+
+
+class Ledger(Engine):
+    tracer: Tracer
+
+    def __init__(self, cls: type) -> None:
+        super().__init__(cls)
+        self.state = State(self)
+        self.links: dict[Tensor, Link] = {}
+
+    def form(self, param: Tensor, position: int, precision: Precision) -> Form:
+        return Form(param, position, precision, self.tracer, self.method)
+
+    def link(self, param: Tensor, position: int, precision: Precision) -> Link:
+        """The parameter's Link. If that is out of date, its state is first brought into form."""
+        link, entries = self.links.get(param), dict.get(self.state, param)
+        if link is not None and link.is_current(entries, precision):
+            return link
+        if entries is not None and type(entries) not in (dict, ParameterState):
+            entries = put_in(self.state, param, entries)
+        own = ParameterState(self.state, param, {}) if entries is None else entries
+        new = self.links[param] = derived(self.form(param, position, precision), own, link)
+        new.joins = self.state if entries is None else None
+        new.counted_at = link.counted_at if link and link.array is new.array else -1
+        return new
+
+    def refresh(self, param: Tensor) -> None:
+        """The same, before the state is read. If something is amiss, the next step will say so."""
+        with contextlib.suppress(KeyError, TypeError, ValueError):
+            position, group = self.find(param)
+            self.check_option("precision", group["precision"])
+            self.link(param, position, group["precision"])
+
+    def assign(self, param: Tensor, values: dict[str, Any], put: Callable[[], Any]) -> None:
+        """Check `values` for a parameter's state, and only then `put` them there."""
+        try:
+            position, group = self.find(param)
+        except KeyError:  # it may be about to join a group
+            put()
+            return
+        self.refresh(param)
+        form = self.form(param, position, group["precision"])
+        entries: dict[str, Any] = dict.get(self.state, param, {})
+        new = {key: value for key, value in values.items() if value is not entries.get(key, self)}
+        for key, value in new.items():
+            if key not in form.shapes:
+                form.check_own_key(key)
+            elif not (isinstance(value, Tensor) and value.ndim and value.shape != form.shapes[key]):
+                form.converted(key, value)  # a tensor of another shape may be for a new parameter
+        put()
+        if new.keys() & EXTRA_NAMES.values() and (link := self.links.get(param)) and link.low:
+            link.low.begin(param)
+        self.refresh(param)
+
+    def saved_state(self, param: Tensor) -> dict[str, Any]:
+        self.refresh(param)
+        ours = self.links[param].seen if param in self.links else {}
+        return {
+            key: np.array(x) if key in ours and isinstance(x, Tensor) else copy_on("cpu", x)
+            for key, x in dict.get(self.state, param, {}).items()
+        }
+
+    def prepare_state(self, saved: Mapping[int, Any], options: list[Options]) -> Callable[[], None]:
+        members = [
+            (param, values["precision"])
+            for group, values in zip(self.param_groups, options, strict=True)
+            for param in group["params"]
+        ]
+        if self.method.check_state:
+            self.method.check_state(saved, self.parameters())
+        loaded = []
+        for position, values in saved.items():
+            param, precision = members[position]
+            form = self.form(param, position, precision)
+            entries = {
+                key: form.converted(key, x) if key in form.shapes else copy_on(param.device, x)
+                for key, x in values.items()
+            }
+            loaded.append((form, entries))
+
+        def put() -> None:
+            self.state.clear()
+            self.links.clear()
+            for form, entries in loaded:
+                self.adopt(form, entries)
+
+        return put
+
+    def hand_over(self, old: Tensor, new: Tensor) -> None:
+        """Move state to a tensor that takes another's place, and leave its values alone."""
+        put_in(self.state, new, self.state.pop(old))
+        if link := self.links.pop(old, None):
+            low = link.low and LowPart(link.low.extra, link.low.storage)
+            self.links[new] = Link(link.form, {**link.entries}, low)
+
+    def adopt(self, form: Form, entries: Mapping[str, Any]) -> None:
+        """Give a parameter state that is in its `form`, and leave the parameter's values alone."""
+        own = put_in(self.state, form.param, entries)
+        extra = own.get(str(form.storage.extra_name))
+        low = None if extra is None else LowPart(extra, form.storage)
+        self.links[form.param] = Link(form, own, low)
+
+
+def derived(form: Form, entries: dict[str, Any], old: Link | None) -> Link:
+    """Put `entries` in their form, in place. If one cannot be, nothing has changed."""
+    param, storage, name = form.param, form.storage, form.storage.extra_name
+    seen, low, new = old.seen if old else {}, old.low if old else None, dict(entries)
+    if low and low.storage is not storage:  # the format or the policy is another
+        if new.get(str(low.storage.extra_name)) is low.extra:
+            del new[str(low.storage.extra_name)]
+        else:
+            low = None
+    for key in [key for key in new if key in form.shapes]:
+        is_ours = isinstance(new[key], Tensor) and new[key] is seen.get(key)
+        if not (is_ours and form.fits(key, new[key])):
+            new[key] = form.converted(key, new[key])
+
+    is_first = not (old and old.storage is storage and any(x is not None for x in seen.values()))
+    if name in new:
+        low = reconciled(param, new[name], storage, low if low and low.storage is storage else None)
+    elif name and low and low.storage is not storage and low.storage.param == storage.param:
+        low = carried_over(param, low, storage)
+    elif name and is_first and new.keys() & form.shapes.keys():
+        low = LowPart(wrap(new_extra(array_of(param), storage), storage.extra), storage)
+        low.begin(param)
+    else:
+        low = None
+    if is_first and new.keys() & form.shapes.keys():
+        new = {"step": 0} | new
+    dict.clear(entries)
+    dict.update(entries, new | ({str(name): low.extra} if low else {}))
+    return Link(form, entries, low)

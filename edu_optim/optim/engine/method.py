@@ -1,0 +1,60 @@
+"""Method: what sets one optimizer class apart from the others, besides its rule."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, TypeVar
+
+from ...common.limits import NON_NEGATIVE, Limit, optional
+from ...rules import Tracer
+from ...step.plan import Prepare
+
+Options: TypeAlias = dict[str, Any]
+Shape: TypeAlias = tuple[int, ...]
+Class = TypeVar("Class", bound=type)
+
+
+@dataclass(frozen=True)
+class Method:
+    owner: type = object
+    framework: str = ""  # a dialect's
+
+    limits: Mapping[str, Limit] = field(default_factory=lambda: {"lr": optional(NON_NEGATIVE)})
+    checks: tuple[Callable[[Options, Any], None], ...] = ()  # of a group's options together
+    refused_keys: Mapping[str, str] = field(default_factory=dict)  # of a group -> what to do
+    may_be_empty: bool = False  # whether parameters can come later
+
+    # From a group's options to the rule's. None if they are the same.
+    rule_options: Callable[[Tracer, Options], Options] | None = None
+    counts_per_optimizer: bool = False  # whether the rule's `step` is the optimizer's count
+    prepare: Prepare | None = None
+
+    state_names: Mapping[str, str] = field(default_factory=dict)  # a key -> the rule's name for it
+    state_shapes: Callable[[Shape], dict[str, Shape]] | None = None  # if they are not the rule's
+    check_state: Callable[[Mapping[int, Any], list[Any]], None] | None = None  # before a load
+
+    def key_of(self, name: str) -> str:
+        """What `optimizer.state` calls the rule's state `name`."""
+        return next((key for key, own in self.state_names.items() if own == name), name)
+
+    def __reduce__(self) -> tuple[Any, ...]:  # its functions could not be pickled
+        return method_of, (self.owner,)
+
+
+_METHODS: dict[type, Method] = {object: Method()}
+
+
+def method_of(cls: type) -> Method:
+    return next(_METHODS[base] for base in cls.__mro__ if base in _METHODS)
+
+
+def method(**changes: Any) -> Callable[[Class], Class]:
+    """Decorates an optimizer class, to say how its Method differs from its base's."""
+
+    def register(cls: Class) -> Class:
+        _METHODS[cls] = dataclasses.replace(method_of(cls), owner=cls, **changes)
+        return cls
+
+    return register

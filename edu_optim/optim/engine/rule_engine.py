@@ -1,0 +1,175 @@
+"""RuleEngine: from an optimizer's groups of tensors to the Plan of its next step."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import warnings
+from collections.abc import Container, Mapping
+from typing import Any
+
+from ...autograd import Tensor, gradient_of
+from ...common.limits import check_choice
+from ...common.options import parts
+from ...common.warn import warn
+from ...formats import Precision, Storage, draw_seed, generator
+from ...kernels import Job
+from ...rules import Rule, tracer_of
+from ...step import Group, Observer, Plan, plan_step
+from ...step.sparse import Sparse
+from .ledger import Ledger
+from .method import Options
+from .parameters import Census
+
+
+class RuleEngine(Ledger):
+    def __init__(self, cls: type) -> None:
+        super().__init__(cls)
+        self.observers: list[Observer] = []
+        self.warned: set[Any] = set()
+        self._translated: dict[int, tuple[Options, Options]] = {}  # by group: see `rule_options`
+
+    @property
+    def rule(self) -> Rule:
+        return self._rule
+
+    @rule.setter
+    def rule(self, rule: Rule) -> None:
+        if not isinstance(rule, Rule):
+            raise TypeError(f"{rule!r} is not a rule. Put @eo.rule above the function.")
+        self._rule, self.tracer = rule, tracer_of(rule)
+        self.links, self._translated = {}, {}
+
+    def plan(self, only: Container[Tensor] | None = None) -> Plan:
+        """Check and lay out the coming step of each parameter that has a gradient."""
+        if not isinstance(self.state, dict):
+            raise TypeError(f"optimizer.state must be a dict, not a {type(self.state).__name__}.")
+        groups, position, has_moved = [], 0, False
+        for number, group in enumerate(self.param_groups):
+            values, jobs = self.options_of(group, number), []
+            precision, lazy = values["precision"], values["sparse"] == "lazy"
+            for param in group.given["params"]:
+                grad = gradient_of(param)
+                if grad is not None and (only is None or param in only):
+                    link = self.link(param, position, precision)
+                    has_moved = has_moved or link.counted_at != position
+                    jobs.append(link.job(grad, position, lazy))
+                position += 1
+            groups.append(self.group(jobs, values, number))
+        if has_moved:
+            self.take_census()
+        return plan_step(self.tracer, groups, self.warned)
+
+    def group(self, jobs: list[Job], values: Options, number: int) -> Group:
+        """Some jobs of group `number`, with all that its options `values` mean for them."""
+        precision, method = values["precision"], self.method
+        seed = self.seed if precision.seed is None else precision.seed
+        if seed is None and "stochastic" in (precision.rounding, precision.state_rounding):
+            seed = self.seed_for(precision, [job.storage for job in jobs])
+        known = self._translated.get(number)
+        if known is None or known[0] is not values:
+            known = self._translated[number] = values, self.rule_options(values)
+        step = self.steps + 1 if method.counts_per_optimizer else None
+        return Group(jobs, known[1], precision, seed or 0, step, method.prepare)
+
+    def rule_options(self, values: Mapping[str, Any]) -> Options:
+        """The rule's keyword arguments, from a group's options."""
+        own = {key: values[key] for key in self.defaults if key not in ("precision", "sparse")}
+        return self.method.rule_options(self.tracer, own) if self.method.rule_options else own
+
+    def seed_for(self, precision: Precision, storages: list[Storage]) -> int | None:
+        """A policy that needs a seed and has none gets the optimizer's, which is drawn once."""
+        if self.seed is None and precision.seed is None and any(s.is_random for s in storages):
+            self.seed = draw_seed()
+        return self.seed
+
+    def take_census(self) -> None:
+        """Check the parameters together again, since one is new or has moved."""
+        params = self.parameters()
+        self.census = Census(params)
+        self.links = {param: self.links[param] for param in params if param in self.links}
+        for position, param in enumerate(params):
+            if param in self.links:
+                self.links[param].counted_at = position
+
+    def rehearse(self, param: Tensor) -> Plan:
+        """The plan of one parameter's coming step, with no warning given and no seed used up."""
+        random = generator().bit_generator
+        kept = self.seed, self.warned.copy(), random.state
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return self.plan(only={param})
+        finally:
+            self.seed, self.warned, random.state = kept
+
+    def begin_step(self) -> None:
+        """Nothing: the options are read when the step is planned, after any closure."""
+
+    def add_group(self, given: Mapping[str, Any]) -> None:
+        super().add_group(given)
+        group = self.param_groups[-1]
+        try:
+            storages = [Storage.of(param.dtype, group["precision"]) for param in group["params"]]
+        except ValueError:
+            self.param_groups.pop()
+            raise
+        self.seed_for(group["precision"], storages)  # now, not in the middle of a run
+
+    def is_schedule(self, key: str, value: Any) -> bool:
+        default = self.tracer.options.get(key)
+        takes_function = callable(default) and default is not inspect.Parameter.empty
+        if value is inspect.Parameter.empty:
+            raise TypeError(f"{self.kind} needs a value for its option {key!r}.")
+        return not takes_function and super().is_schedule(key, value)
+
+    def unknown_key(self, key: str, similar: list[str]) -> None:
+        message = f"{key!r} is not an option of {self.kind}"
+        if key in self.method.refused_keys:
+            raise ValueError(
+                f"{self.kind} does not support {key!r}. {self.method.refused_keys[key]}"
+            )
+        if similar:
+            raise ValueError(f"{message}. Did you mean {similar[0]!r}?")
+        warn(f"{message} and has no effect. It has: {', '.join(self.defaults)}.")
+
+    def check_option(self, key: str, value: Any) -> None:
+        super().check_option(key, value)
+        if any(isinstance(part, float) and math.isnan(part) for part in parts(value)):
+            raise ValueError(f"{key}={value!r} is not allowed. It must not be NaN.")
+        if key == "sparse":
+            check_choice(key, value, Sparse)
+        if key == "precision" and not isinstance(value, Precision):
+            raise ValueError(
+                f"precision={value!r} must be an eo.Precision, like Precision(update='kahan')."
+            )
+
+    def check_built(self) -> None:
+        """Refuse a policy that would do nothing. Beside narrow parameters, wide ones are fine."""
+        super().check_built()
+        formats: dict[Precision, set[Any]] = {}
+        for group in self.param_groups:
+            formats.setdefault(group["precision"], set()).update(p.dtype for p in group["params"])
+        for precision, used in formats.items():
+            storages = [Storage.of(format, precision) for format in used]
+            if storages and (idle := _idle_setting(precision, storages)):
+                raise ValueError(
+                    f"{idle}={getattr(precision, idle)!r} has no meaning for "
+                    f"{' and '.join(sorted(map(str, used)))} parameters: nothing is rounded when "
+                    "they are stored. Narrow them first, as in model.to(eo.bfloat16)."
+                )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"observers": []}  # a copy is not watched
+
+
+def _idle_setting(precision: Precision, storages: list[Storage]) -> str | None:
+    """The name of a setting that makes no difference to any of `storages`."""
+    if any(storage.param.is_narrow for storage in storages):
+        return None
+    narrow_state = any(storage.state != storage.wide for storage in storages)
+    settings = {
+        "update": precision.update != "direct",
+        "arithmetic": precision.arithmetic != "wide",
+        "rounding": precision.rounding != "nearest" and not narrow_state,
+    }
+    return next((name for name, is_idle in settings.items() if is_idle), None)

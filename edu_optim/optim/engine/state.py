@@ -1,0 +1,102 @@
+"""`optimizer.state` of a rule: dicts of tensors as in PyTorch, which check what is assigned."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, MutableMapping
+from functools import partial
+from typing import Any, Protocol, Self
+
+from ...autograd import Tensor
+
+
+class Keeper(Protocol):
+    """What these dicts ask of their optimizer."""
+
+    links: dict[Tensor, Any]
+
+    def refresh(self, param: Tensor) -> None: ...
+    def find(self, param: Tensor) -> Any: ...
+    def assign(self, param: Tensor, values: dict[str, Any], put: Callable[[], Any]) -> None: ...
+
+
+class Checked(dict[Any, Any]):
+    """A dict in which every way of adding goes through `update`."""
+
+    setdefault = MutableMapping.setdefault
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.update({key: value})
+
+    def __ior__(self, other: Any) -> Self:  # type: ignore[misc]
+        self.update(other)
+        return self
+
+
+class State(Checked):
+    """For each parameter, its state. As with a defaultdict, looking one up makes it, empty."""
+
+    def __init__(self, keeper: Keeper) -> None:
+        self.keeper = keeper
+
+    def __getitem__(self, param: Tensor) -> dict[str, Any]:
+        if param not in self:
+            self.keeper.find(param)
+            put_in(self, param, {})
+        self.keeper.refresh(param)
+        return super().__getitem__(param)
+
+    def get(self, param: Tensor, default: Any = None) -> Any:
+        return self[param] if param in self else default  # noqa: SIM401
+
+    def setdefault(self, param: Tensor, default: Any = None) -> Any:
+        if param not in self:
+            self[param] = default
+        return self[param]
+
+    def update(self, other: Any = (), /) -> None:
+        for param, values in dict(other).items():
+            if type(values) is dict and not values:  # `state = optimizer.state[p] = {}`
+                dict.__setitem__(self, param, values)
+            elif values is not super().get(param):
+                self.keeper.assign(param, dict(values), partial(put_in, self, param, values))
+
+    def __delitem__(self, param: Tensor) -> None:
+        super().__delitem__(param)
+        self.keeper.links.pop(param, None)  # so that the memory is freed now
+
+    def clear(self) -> None:
+        super().clear()
+        self.keeper.links.clear()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return State, (None,), (self.keeper, dict(self.items()))
+
+    def __setstate__(self, saved: tuple[Keeper, dict[Tensor, Any]]) -> None:
+        self.keeper, items = saved
+        for param, values in items.items():
+            put_in(self, param, values)
+
+
+class ParameterState(Checked):
+    """ "step", the rule's state, any "master" or "remainder", and any keys of the user's own."""
+
+    def __init__(self, state: Any, param: Tensor, values: Mapping[str, Any]) -> None:
+        super().__init__(values)
+        self.state, self.param = state, param
+
+    def update(self, other: Any = (), /, **more: Any) -> None:
+        values = dict(other, **more)
+        if isinstance(self.state, State) and dict.get(self.state, self.param) is self:
+            self.state.keeper.assign(self.param, values, lambda: dict.update(self, values))
+        else:  # it has been taken out of its optimizer
+            dict.update(self, values)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+def put_in(state: dict[Tensor, Any], param: Tensor, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Make a new dict of `values` the parameter's state, unchecked."""
+    entries = ParameterState(state, param, values)
+    dict.__setitem__(state, param, entries)
+    return entries

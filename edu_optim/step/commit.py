@@ -1,0 +1,26 @@
+"""Carrying out a Plan. The caller holds Ctrl-C back from before `run` until after `commit`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .. import kernels
+from .observers import Observer
+from .plan import Plan
+
+
+def run(plan: Plan, observers: Sequence[Observer] = ()) -> None:
+    """Update the arrays, in place."""
+    for observer in observers:
+        observer.before(plan)
+    kernels.run(plan.batches)
+
+
+def commit(plan: Plan, observers: Sequence[Observer] = ()) -> None:
+    """Give each job's owner what is not in place already: the count, and any new state."""
+    for batch in plan.batches:
+        step, numbers = batch.step, batch.trace.numbers
+        for job in batch.jobs:
+            job.owner.keep(job, step, numbers)
+    for observer in observers:
+        observer.after(plan)

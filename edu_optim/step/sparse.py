@@ -1,0 +1,43 @@
+"""A sparse gradient, made ready for the kernels."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Literal, TypeAlias
+
+from ..formats import Format, Rounding
+from ..kernels import Batch, Job, Rows, sum_rows
+from ..kernels.reference.rounding import stream_key
+from ..kernels.work import MERGE_STREAM
+from ..rules import ignores_zero_gradient
+
+Sparse: TypeAlias = Literal["exact", "lazy"]
+
+
+def merged(job: Job, batch: Batch) -> Job:
+    """The job with each slice listed once."""
+    assert job.rows is not None
+    storage, (_, height, width, lazy) = job.storage, job.rows
+    key = stream_key(batch.seed, job.position, batch.step, MERGE_STREAM) if storage.is_random else 0
+    ids, sums = summed(job, storage.param if storage.stepwise else None, storage.rounding, key)
+    return job.but(grad=sums, rows=Rows(ids, height, width, lazy or _can_skip(batch)))
+
+
+def summed(
+    job: Job, format: Format | None = None, rounding: Rounding = "nearest", key: int = 0
+) -> tuple[Any, Any]:
+    """The distinct ids, and the sum of each one's slices, shaped (outer, ids, width)."""
+    assert job.rows is not None
+    ids, height, width, _ = job.rows
+    outer = math.prod(job.param.shape) // max(height * width, 1)
+    return sum_rows(ids, job.grad.reshape(outer, len(ids), width), 1, format, rounding, key)
+
+
+def _can_skip(batch: Batch) -> bool:
+    """Whether the update, and storing its result again, would leave absent rows as they are."""
+    storage = batch.storage
+    if storage.update == "kahan" or (storage.update == "master" and storage.is_random):
+        return False
+    if storage.stepwise and batch.program.states:
+        return False
+    return ignores_zero_gradient(batch.program, batch.scalars)
