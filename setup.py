@@ -19,6 +19,8 @@ from setuptools.errors import CompileError, LinkError
 for package in ("edu_optim", "edu_optim.kernels"):
     sys.modules[package] = types.ModuleType(package)
     sys.modules[package].__path__ = [str(Path(*package.split(".")).absolute())]
+compiled = importlib.import_module("edu_optim.common.compiled")
+compiled.use_plain_python()
 source = importlib.import_module("edu_optim.kernels.cpu.source")
 prebuilt = importlib.import_module("edu_optim.kernels.cpu.prebuilt")
 
@@ -30,7 +32,7 @@ IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 class BuildKernels(build_ext):
     def build_extensions(self) -> None:
         openmp = self.if_accepted(["-fopenmp"], "omp.h", "omp_get_max_threads()")
-        scheduling = self.if_accepted(source.SCHEDULING, "stdlib.h", "0")
+        tuning = self.if_accepted(source.TUNING, "stdlib.h", "0")
         if not openmp:
             print("edu_optim: no OpenMP in this compiler; building serial kernels", file=sys.stderr)
         linker = self.compiler.linker_so
@@ -38,7 +40,7 @@ class BuildKernels(build_ext):
         for extension in self.extensions:
             if extension.name.startswith(NATIVE):
                 threads = [] if extension.name.endswith("_loops") else openmp
-                extension.extra_compile_args += threads + scheduling
+                extension.extra_compile_args += threads + tuning
                 extension.extra_link_args += threads
         self.parallel = self.parallel or os.cpu_count()
         super().build_extensions()
@@ -84,9 +86,16 @@ def loops(name: str, flags: list[str], real: str) -> Extension:
 builds = {n: f for n, f in source.INSTRUCTION_SET_FLAGS.items() if IS_X86 or n == "baseline"}
 directives = {"language_level": 3, "cdivision": True, "auto_pickle": False}
 drivers = [driver(*build) for build in builds.items()]
+# In these, the annotations are for mypy, and the .pxd files for Cython.
+twins = [
+    Extension(name, [name.replace(".", "/") + ".py"], extra_compile_args=["-O2", "-g0"])
+    for name in compiled.MODULES
+]
+plain = {"language_level": 3, "annotation_typing": False, "auto_pickle": False}
 setup(
     ext_modules=[
         *cythonize(drivers, build_dir="build/cython", compiler_directives=directives),
+        *cythonize(twins, build_dir="build/cython", compiler_directives=plain),
         *(loops(*build, real) for real in ("float", "double") for build in builds.items()),
     ],
     cmdclass={"build_ext": BuildKernels},

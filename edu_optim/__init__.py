@@ -3,6 +3,11 @@
 import importlib as _importlib
 import typing as _typing
 
+from .common import compiled as _compiled
+
+if _compiled.reason_for_plain_python():
+    _compiled.use_plain_python()
+
 from . import nn, optim
 from ._version import __version__
 from .autograd import (

@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 import edu_optim as eo
+from edu_optim.common import compiled
+
+collect_ignore = list(map(compiled.path_of, compiled.MODULES))  # Python imports their twins
 
 
 @pytest.fixture(autouse=True)

@@ -20,7 +20,7 @@ from .operation import differentiable
 from .parameter import Parameter, SparseParameter
 from .sparse import SparseGrad
 from .tensor import Tensor, as_tensor, wrap
-from .writes import Watch, clock
+from .writes import Swaps, Watch, clock
 
 __all__ = [
     "Parameter",
@@ -33,6 +33,7 @@ __all__ = [
     "enable_grad",
     "no_grad",
     # For the layers above
+    "Swaps",
     "Watch",
     "array_of",
     "clock",

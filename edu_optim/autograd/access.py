@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -12,10 +10,18 @@ from .sparse import SparseGrad
 from .tensor import Tensor
 from .writes import Writes
 
-# A step reads these for every parameter, so they are no Python calls.
-array_of: Callable[[Tensor], Any] = attrgetter("_data")  # as stored, on the tensor's device
-gradient_of: Callable[[Tensor], Any] = attrgetter("_grad")
-writes_of: Callable[[Tensor], Writes] = attrgetter("_writes")
+
+def array_of(x: Tensor) -> Any:
+    """The numbers as they are stored, on the tensor's device."""
+    return x._data
+
+
+def gradient_of(x: Tensor) -> Any:
+    return x._grad
+
+
+def writes_of(x: Tensor) -> Writes:
+    return x._writes
 
 
 def wide_array(x: Tensor | SparseGrad) -> np.ndarray:

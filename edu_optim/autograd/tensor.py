@@ -18,7 +18,7 @@ from .operation import Operation, convert, untracked
 from .ops import elementwise, inplace, reductions, shapes
 from .sparse import SparseGrad
 from .value import DType, Value
-from .writes import Writes
+from .writes import Swaps, Writes
 
 # The core's two ways to make a tensor, with the type that it cannot name
 wrap: Callable[[Any, DType], Tensor] = value.wrap
@@ -301,6 +301,7 @@ class Tensor(Value["Tensor"]):
         self._data, self.dtype = array, dtype
         self._writes = Writes()
         self._writes.mark()
+        Swaps.count += 1
 
     __setitem__ = inplace.setitem
     copy_ = fill_ = inplace.copy_

@@ -9,6 +9,15 @@ from typing import Any
 clock = itertools.count(1)  # ticks at every recorded operation and every in-place write
 
 
+class Swaps:
+    """Counts the times that a tensor got other memory, or an optimizer's state another entry.
+
+    While the count stands still, an optimizer need not look for either.
+    """
+
+    count = 0
+
+
 class Writes:
     """The `time` of the last write tells backward whether the values that it saved are gone."""
 

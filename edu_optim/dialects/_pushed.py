@@ -23,6 +23,7 @@ from ..common.interrupts import Hold
 from ..formats import as_format, float32, float64
 from ..kernels.device import on_gpu, to_device
 from ..optim.engine.parameters import Census
+from ..optim.engine.state import put_entries, put_entry
 from ..optim.optimizer import Params, engine_of, parameters_of
 from ..step import commit, run
 from ._dialect import STATE_FORMAT, Dialect, build, dialect
@@ -193,9 +194,9 @@ class Pushed(Dialect):
         except BaseException:
             dict.clear(self.state)
             for param, (entries, values) in state.items():
-                dict.__setitem__(self.state, param, entries)
+                put_entry(self.state, param, entries)
                 dict.clear(entries)
-                dict.update(entries, values)
+                put_entries(entries, values)
             engine.links = links
             for group, given in zip(self.param_groups, groups, strict=True):
                 group.given = given

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ..formats import Storage
@@ -31,36 +32,49 @@ class Rows(NamedTuple):
 class Job:
     """One parameter, as plain arrays. All are C-contiguous, and in their storage dtypes."""
 
-    def __init__(
-        self,
-        param: Any,
-        grad: Any,
-        rows: Rows | None,
-        storage: Storage,
-        state: dict[str, Any],
-        numbers: dict[str, float],
-        extra: Any,
-        steps: int,
-        position: int,
-        owner: Any,
-    ) -> None:
+    def __init__(self, param: Any, storage: Storage, position: int) -> None:
         self.param, self.storage = param, storage
-        self.grad, self.rows = grad, rows  # with `rows`, `grad` holds only those slices
-        self.state, self.numbers = state, numbers  # the rule's arrays, and its single numbers
-        self.extra = extra  # the master copy or the Kahan remainder, if there is one yet
-        self.steps = steps  # that this parameter has taken
         self.position = position  # in its optimizer, so that each has its own random bits
-        self.owner = owner  # the front end's: see step/commit.py
+        self.state: dict[str, Any] = {}  # the rule's arrays
+        self.numbers: dict[str, float] = {}  # and its single numbers
+        self.extra: Any = None  # the master copy or the Kahan remainder, if there is one yet
+        self.steps = 0  # that this parameter has taken
+        self.layout: Any = None  # `layout_of` it, if a front end keeps that up to date
+
+        self.grad: Any = None
+        self.gradient: Gradient = "wide"
+        self.rows: Rows | None = None  # where a sparse gradient's slices belong
+        self.origin: Job | None = None  # if this is a copy
 
     def but(self, **changes: Any) -> Job:
         """A copy with some fields replaced. The arrays are shared."""
-        job = Job(
-            self.param, self.grad, self.rows, self.storage, self.state, self.numbers, self.extra,
-            self.steps, self.position, self.owner,
-        )  # fmt: skip
+        job = Job(self.param, self.storage, self.position)
+        job.state, job.numbers, job.extra, job.steps = (
+            self.state,
+            self.numbers,
+            self.extra,
+            self.steps,
+        )
+        job.grad, job.gradient, job.rows = self.grad, self.gradient, self.rows
+        job.origin = self.origin or self
         for name, value in changes.items():
             setattr(job, name, value)
         return job
+
+    def keep(self, done: Job, step: int, numbers: dict[str, Any]) -> None:
+        """Take on the results of `done`, which is this job or a copy. A front end overrides it."""
+        self.state, self.extra, self.steps = done.state, done.extra, step
+        self.numbers = self.numbers | {name: float(number) for name, number in numbers.items()}
+
+
+def layout_of(job: Job) -> Any:
+    """Which arrays and numbers a job has. Equal layouts are one object, and so compare quickly."""
+    if job.numbers:
+        return job.storage, job.extra is None, *job.state, *job.numbers.items()
+    return _one_of_each((job.storage, job.extra is None, *job.state))
+
+
+_one_of_each = functools.cache(lambda layout: layout)
 
 
 class Batch:

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
-from ..autograd import Tensor, gradient_of, set_gradient
+from ..autograd import Swaps, Tensor, gradient_of, set_gradient
 from ..common.interrupts import Hold
 from .engine import saving
 from .engine.base import Engine
@@ -31,6 +31,7 @@ class InEngine:
 
     def __set__(self, optimizer: Any, value: Any) -> None:
         setattr(engine_of(optimizer), self.name, value)
+        Swaps.count += 1
 
 
 class Optimizer:

@@ -3,8 +3,7 @@
 from .program import OPERATIONS, Line, Program
 from .rule import Array, Rule, rule, tracer_of
 from .symbol import TraceError, is_scalar
-from .trace import Trace
-from .tracer import Start, Tracer
+from .tracer import Start, Trace, Tracer
 from .zero import ignores_zero_gradient
 
 __all__ = [

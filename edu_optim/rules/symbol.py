@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
 
 from .program import OPERATIONS
 
+UFUNCS = {getattr(np, name): name for name in OPERATIONS}
 SUPPORTED = (
     "+ - * /, **2, abs, comparisons, np.sqrt, np.sign, np.maximum, np.minimum, np.clip and np.where"
 )
@@ -26,21 +26,20 @@ class TraceError(TypeError):
 class Tape:
     """The record of one call. Arrays are numbered 0, 1, ... and scalars -1, -2, ..."""
 
-    __slots__ = ("count", "lines", "scalars")
-
     def __init__(self) -> None:
         self.count = 0  # of arrays: the inputs, then one for each line
-        self.lines: list[tuple[Any, ...]] = []
+        self.words: list[str | int] = []  # each operation's name, then the numbers of its operands
         self.scalars: list[float] = []
 
     def number(self, value: Any) -> int:
         if type(value) is Symbol:
-            if value.tape is not self:
+            symbol = value
+            if symbol.tape is not self:
                 raise TraceError(
                     "The rule kept an array from an earlier call. To remember an array, make it "
                     "state: add a positional argument after `grad`, and return its new value."
                 )
-            return value.number
+            return symbol.number
         if not is_scalar(value):
             raise TraceError(
                 f"A rule computes with its arrays and with real numbers, but met {value!r:.60} "
@@ -51,13 +50,18 @@ class Tape:
         return -len(self.scalars)
 
     def new_array(self) -> Symbol:
-        symbol = Symbol()
+        symbol = Symbol.__new__(Symbol)
         symbol.tape, symbol.number = self, self.count
         self.count += 1
         return symbol
 
-    def record(self, operation: str, *operands: Any) -> Symbol:
-        self.lines.append((operation, *map(self.number, operands)))
+    def binary(self, operation: str, left: Any, right: Any) -> Symbol:
+        first, second = self.number(left), self.number(right)
+        self.words.extend((operation, first, second))
+        return self.new_array()
+
+    def record(self, operation: str, operands: tuple[Any, ...]) -> Symbol:
+        self.words.extend([operation] + [self.number(operand) for operand in operands])
         return self.new_array()
 
 
@@ -69,66 +73,98 @@ def is_scalar(value: object) -> bool:
     return isinstance(value, numbers.Real)
 
 
-def _operator(operation: str, swap: bool = False) -> Callable[[Symbol, Any], Symbol]:
-    """`Tape.record` for two operands, spelled out because every step runs it a dozen times."""
-
-    def operator(self: Symbol, other: Any) -> Symbol:
-        tape, mine = self.tape, self.number
-        if type(other) is Symbol and other.tape is tape:
-            theirs = other.number
-        else:
-            theirs = tape.number(other)
-        tape.lines.append((operation, theirs, mine) if swap else (operation, mine, theirs))
-        return tape.new_array()
-
-    return operator
-
-
 class Symbol:
     """What a rule is given in place of an array."""
 
-    __slots__ = ("number", "tape")
     number: int
     tape: Tape
 
-    __add__, __radd__ = _operator("add"), _operator("add", swap=True)
-    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swap=True)
-    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", swap=True)
-    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", swap=True)
-    __lt__, __gt__ = _operator("less"), _operator("less", swap=True)
-    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", swap=True)
-    __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
+    def __add__(self, other: Any) -> Symbol:
+        return self.tape.binary("add", self, other)
+
+    def __radd__(self, other: Any) -> Symbol:
+        return self.tape.binary("add", other, self)
+
+    def __sub__(self, other: Any) -> Symbol:
+        return self.tape.binary("subtract", self, other)
+
+    def __rsub__(self, other: Any) -> Symbol:
+        return self.tape.binary("subtract", other, self)
+
+    def __mul__(self, other: Any) -> Symbol:
+        return self.tape.binary("multiply", self, other)
+
+    def __rmul__(self, other: Any) -> Symbol:
+        return self.tape.binary("multiply", other, self)
+
+    def __truediv__(self, other: Any) -> Symbol:
+        return self.tape.binary("divide", self, other)
+
+    def __rtruediv__(self, other: Any) -> Symbol:
+        return self.tape.binary("divide", other, self)
+
+    def __lt__(self, other: Any) -> Symbol:
+        return self.tape.binary("less", self, other)
+
+    def __gt__(self, other: Any) -> Symbol:
+        return self.tape.binary("less", other, self)
+
+    def __le__(self, other: Any) -> Symbol:
+        return self.tape.binary("less_equal", self, other)
+
+    def __ge__(self, other: Any) -> Symbol:
+        return self.tape.binary("less_equal", other, self)
+
+    def __eq__(self, other: Any) -> Symbol:  # type: ignore[override]
+        return self.tape.binary("equal", self, other)
+
+    def __ne__(self, other: Any) -> Symbol:  # type: ignore[override]
+        return self.tape.binary("not_equal", self, other)
 
     # Comparisons give 1 or 0, so logic on them is arithmetic.
-    __and__ = __rand__ = _operator("minimum")
-    __or__ = __ror__ = _operator("maximum")
+
+    def __and__(self, other: Any) -> Symbol:
+        return self.tape.binary("minimum", self, other)
+
+    def __rand__(self, other: Any) -> Symbol:
+        return self.tape.binary("minimum", self, other)
+
+    def __or__(self, other: Any) -> Symbol:
+        return self.tape.binary("maximum", self, other)
+
+    def __ror__(self, other: Any) -> Symbol:
+        return self.tape.binary("maximum", self, other)
 
     def __invert__(self) -> Symbol:
-        return self.tape.record("equal", self, 0.0)
+        return self.tape.binary("equal", self, 0.0)
 
     def __neg__(self) -> Symbol:
-        return self.tape.record("negative", self)
+        return self.tape.record("negative", (self,))
 
     def __pos__(self) -> Symbol:
         return self
 
     def __abs__(self) -> Symbol:
-        return self.tape.record("absolute", self)
+        return self.tape.record("absolute", (self,))
 
     def __pow__(self, exponent: Any) -> Symbol:
         if is_scalar(exponent) and exponent in (1, 2):
             return self * self if exponent == 2 else self
         if is_scalar(exponent) and exponent == 0.5:
-            return self.tape.record("sqrt", self)
+            return self.tape.record("sqrt", (self,))
         raise TraceError(
             f"A rule cannot raise an array to the power {exponent!r}: no two math libraries agree "
             "on the last bit. Multiply it out (x * x * x), or use x**2 and np.sqrt(x)."
         )
 
     def __rpow__(self, other: Any) -> NoReturn:
-        _refuse("An exponent, // or %")
+        _refuse("An exponent")
 
-    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __rpow__
+    def __floordiv__(self, other: Any) -> NoReturn:
+        _refuse("//")
+
+    def __mod__(self, other: Any) -> NoReturn:
+        _refuse("%")
 
     def clip(self, min: Any = None, max: Any = None) -> Symbol:
         return _clip(self, min, max)
@@ -137,6 +173,8 @@ class Symbol:
         return self
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **extra: Any) -> Any:
+        if ufunc in UFUNCS and method == "__call__" and not extra:
+            return self.tape.record(UFUNCS[ufunc], inputs)
         name = ufunc.__name__
         if method != "__call__" or ufunc.signature:
             raise TraceError(f"np.{name} here combines several elements. {NOT_ELEMENTWISE}")
@@ -144,10 +182,8 @@ class Symbol:
             raise TraceError(
                 f"np.{name} takes no {next(iter(extra))}= in a rule. Assign its result instead."
             )
-        if name in OPERATIONS:
-            return self.tape.record(name, *inputs)
         if name in ("greater", "greater_equal"):
-            return self.tape.record(name.replace("greater", "less"), *reversed(inputs))
+            return self.tape.record(name.replace("greater", "less"), inputs[::-1])
         if name == "square":
             return self * self
         if name == "power" and inputs[0] is self:
@@ -156,7 +192,7 @@ class Symbol:
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function is np.where and len(args) == 3:
-            return self.tape.record("where", *args)
+            return self.tape.record("where", args)
         if function is np.clip:
             return _clip(*args, **{key.removeprefix("a_"): value for key, value in kwargs.items()})
         if function in (np.zeros_like, np.ones_like):
@@ -190,18 +226,10 @@ class Symbol:
     def __repr__(self) -> str:
         return "<array>"
 
-
-def _missing(name: str) -> property:
-    def refuse(self: Symbol) -> NoReturn:
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
         raise TraceError(f"An array in a rule has no .{name}. Use {SUPPORTED}. {NOT_ELEMENTWISE}")
-
-    return property(refuse)
-
-
-# What people reach for from NumPy and PyTorch. A __getattr__ would slow every other attribute.
-for _name in (*dir(np.ndarray), "abs", "add_", "clamp", "mul_", "norm", "pow", "sign", "sqrt"):
-    if not _name.startswith("_") and not hasattr(Symbol, _name):
-        setattr(Symbol, _name, _missing(_name))
 
 
 def _clip(a: Any, min: Any = None, max: Any = None) -> Any:

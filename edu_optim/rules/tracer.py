@@ -6,8 +6,9 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from .program import Program
 from .symbol import Tape, TraceError, is_scalar
-from .trace import Trace, tidy
+from .tidy import tidy
 
 MAX_STATE = 12  # the native kernels have room for this many state arrays
 RESERVED_STATE = ("step", "master", "remainder")
@@ -28,6 +29,17 @@ class Start(NamedTuple):
         return options[self.value] if isinstance(self.value, str) else self.value
 
 
+class Trace:
+    """What one call of a rule asks for."""
+
+    def __init__(
+        self, program: Program, scalars: list[Any], arrays: tuple[str, ...], numbers: dict[str, Any]
+    ) -> None:
+        self.program, self.scalars = program, scalars
+        self.arrays = arrays  # the names of the state arrays that the program uses, in its order
+        self.numbers = numbers  # the new values of the scalar state
+
+
 class Tracer:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function, self.name = function, function.__name__
@@ -35,30 +47,31 @@ class Tracer:
         self.takes_step = self.options.pop("step", self) is not self
         self.array_names = tuple(name for name, start in self.starts.items() if not start.scalar)
         self.scalar_names = tuple(name for name, start in self.starts.items() if start.scalar)
+        self.unset_names = tuple(name for name, start in self.starts.items() if start.value is None)
 
     def trace(self, options: Mapping[str, Any], step: int, state: Mapping[str, Any]) -> Trace:
         """Call the formula on symbols. `state` is a parameter's state so far; it may be empty."""
         tape = Tape()
-        param, grad, inputs = tape.new_array(), tape.new_array(), []
+        inputs: list[Any] = [tape.new_array(), tape.new_array()]  # the parameter and the gradient
         for name, start in self.starts.items():
-            if start.scalar:
+            if name in self.scalar_names:
                 inputs.append(state[name] if name in state else start.resolve(options))
             else:
                 array = tape.new_array()
-                inputs.append(None if start.value is None and name not in state else array)
+                inputs.append(None if name in self.unset_names and name not in state else array)
         if self.takes_step:
             options = {**options, "step": step}
-        new_param, *new_state = self.checked(self.function(param, grad, *inputs, **options))
+        returned = self.checked(self.function(*inputs, **options))
 
-        results, numbers = [tape.number(new_param)], {}
-        for (name, start), old, new in zip(self.starts.items(), inputs, new_state, strict=True):
-            if start.scalar:
-                numbers[name] = float(new)
-            elif new is None and old is None:  # still unset: it stands for itself
+        results, numbers = [tape.number(returned[0])], {}
+        for n, name in enumerate(self.starts, 1):
+            if name in self.scalar_names:
+                numbers[name] = returned[n] if is_scalar(returned[n]) else float(returned[n])
+            elif returned[n] is None and inputs[n + 1] is None:  # still unset: it stands for itself
                 results.append(len(results) + 1)
             else:
-                results.append(tape.number(new))
-        program, names, scalars = tidy(self.array_names, tuple(tape.lines), tuple(results))
+                results.append(tape.number(returned[n]))
+        program, names, scalars = tidy(self.array_names, tuple(tape.words), tuple(results))
         return Trace(program, [tape.scalars[n] for n in scalars], names, numbers)
 
     def checked(self, returned: Any) -> Sequence[Any]:
@@ -70,6 +83,9 @@ class Tracer:
                 f"End it with `return {', '.join(['new_param', *self.starts])}`."
             )
         return values
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tracer, (self.function,)
 
 
 def _read_signature(function: Callable[..., Any]) -> tuple[dict[str, Start], dict[str, Any]]:

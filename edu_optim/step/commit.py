@@ -17,10 +17,11 @@ def run(plan: Plan, observers: Sequence[Observer] = ()) -> None:
 
 
 def commit(plan: Plan, observers: Sequence[Observer] = ()) -> None:
-    """Give each job's owner what is not in place already: the count, and any new state."""
+    """Give each job what is not in place already: the count, and any new state."""
     for batch in plan.batches:
         step, numbers = batch.step, batch.trace.numbers
         for job in batch.jobs:
-            job.owner.keep(job, step, numbers)
+            origin = job if job.origin is None else job.origin
+            origin.keep(job, step, numbers)
     for observer in observers:
         observer.after(plan)

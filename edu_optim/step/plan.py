@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 from ..common.warn import warn
 from ..formats import Precision
-from ..kernels import Batch, Job, filled
-from ..kernels.work import Gradient
-from ..rules import Tracer
+from ..kernels import filled
+from ..kernels.work import Batch, Job, layout_of
+from ..rules.tracer import Tracer
 from .extra import new_extra
 from .sparse import merged
 from .stepwise import round_scalars, warn_if_ruined
@@ -48,33 +48,30 @@ def plan_step(tracer: Tracer, groups: list[Group], warned: set[Any]) -> Plan:
     """Sort the jobs into batches. `warned` remembers the warnings that have been given."""
     plan = Plan(tracer)
     for group in groups:
-        batches: dict[Any, Batch] = {}
+        batches: dict[Any, Batch] = {}  # jobs share a call if the rule could not tell them apart
+        last = None
         for job in group.jobs:
             options = group.options
             if group.prepare is not None:
                 job, options = group.prepare(job, options, group.step_of(job), group.seed)
-                batches = {}
-            # Jobs share a call of the rule if it could not tell them apart.
-            likeness = (
-                job.steps,
-                job.storage,
-                gradient_kind(job),
-                *job.state,
-                *job.numbers.items(),
-            )
-            batch = batches.get(likeness)
-            if batch is None:
-                batch = batches[likeness] = call_rule(tracer, group, job, options, warned)
-                plan.batches.append(batch)
-                plan.calls.append((group, options))
-            batch.jobs.append(completed(job, batch, tracer, options))
+                batches, last = {}, None
+            if last is None or not are_alike(job, last):  # neighbours mostly are
+                key = job.steps, job.gradient, job.layout or layout_of(job)
+                if key not in batches:
+                    batches[key] = call_rule(tracer, group, job, options, warned)
+                    plan.batches.append(batches[key])
+                    plan.calls.append((group, options))
+                batch = batches[key]
+                ready = completed(job, batch, tracer, options)
+                last, job = job if ready is job else None, ready
+            batch.jobs.append(job)
     return plan
 
 
-def gradient_kind(job: Job) -> Gradient:
-    if job.rows is not None:
-        return "sparse"
-    return "narrow" if job.grad.itemsize < 4 else "wide"
+def are_alike(a: Job, b: Job) -> bool:
+    """A quick test. If it says no, they may still be."""
+    is_same = a.layout is not None and a.layout is b.layout
+    return is_same and a.gradient is b.gradient and a.steps == b.steps
 
 
 def call_rule(
@@ -95,12 +92,13 @@ def call_rule(
         )
         warned.add(tracer.name)
     seed = group.seed if storage.is_random else 0
-    return Batch(trace, scalars, storage, gradient_kind(job), seed, job.steps + 1)
+    return Batch(trace, scalars, storage, job.gradient, seed, job.steps + 1)
 
 
 def completed(job: Job, batch: Batch, tracer: Tracer, options: dict[str, Any]) -> Job:
     """The job with all that the kernels need. State that is new holds its starting value."""
-    for name in batch.trace.arrays:
+    trace = batch.trace
+    for name in trace.arrays:
         if name not in job.state:
             start = tracer.starts[name].resolve(options) or 0
             job = job.but(state=job.state | {name: filled(job.param, start, job.storage.state)})

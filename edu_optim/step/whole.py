@@ -49,7 +49,7 @@ def remembered(job: Job, seed: int, **state: Any) -> Job:
 
 def directed(job: Job, direction: Any) -> Job:
     """The job with `direction` as the rule's second argument."""
-    return job.but(grad=narrow(c_ordered(direction), job.storage.wide), rows=None)
+    return job.but(grad=narrow(c_ordered(direction), job.storage.wide), gradient="wide", rows=None)
 
 
 def c_ordered(array: Any) -> Any:

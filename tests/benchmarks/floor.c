@@ -1,31 +1,25 @@
-/* The memory traffic of an optimizer step with no arithmetic to speak of: read a gradient, and
-   read and write `count` other arrays. `ahead` is how many words to prefetch ahead, or 0. */
+/* The memory traffic of an optimizer step with no arithmetic to speak of. arrays[0] is the gradient,
+   which is only read. `words[a]` is the size of 32 elements of array a, in 32-bit words: 16 or 32.
+   `ahead` is how many words to prefetch ahead, or 0. */
 #include <math.h>
 #include <stddef.h>
 #include <stdint.h>
 
-static inline void move(const uint32_t *grad, uint32_t **arrays, int count, size_t n, size_t ahead) {
-    uint32_t *a = arrays[0], *b = arrays[1], *c = arrays[count - 1];
-#pragma omp for schedule(static)
-    for (size_t line = 0; line < n; line += 16) {
-        if (ahead) {
-            __builtin_prefetch(grad + line + ahead);
-            __builtin_prefetch(a + line + ahead);
-            __builtin_prefetch(b + line + ahead);
-            if (count > 2) __builtin_prefetch(c + line + ahead);
-        }
-#pragma omp simd
-        for (size_t i = line; i < line + 16; i++) {
-            a[i] ^= grad[i];
-            b[i] ^= grad[i];
-            if (count > 2) c[i] ^= grad[i];
+typedef uint32_t Line __attribute__((vector_size(64)));
+
+void move_bytes(uint32_t **arrays, const int *words, int count, size_t n, size_t ahead) {
+#pragma omp parallel for num_threads(2) schedule(static)
+    for (size_t block = 0; block < n / 64; block++) {
+        Line grad = {0};
+        for (int a = 0; a < count; a++) {
+            uint32_t *start = arrays[a] + 2 * block * words[a];
+            for (int i = 0; i < 2 * words[a]; i += 16) {
+                if (ahead) __builtin_prefetch(start + i + ahead);
+                if (a) *(Line *)(start + i) ^= grad;
+                else grad ^= *(Line *)(start + i);
+            }
         }
     }
-}
-
-void move_bytes(const uint32_t *grad, uint32_t **arrays, int count, size_t n, size_t ahead) {
-#pragma omp parallel num_threads(2)
-    count == 2 ? move(grad, arrays, 2, n, ahead) : move(grad, arrays, 3, n, ahead);
 }
 
 /* One square root and `divisions` divisions for each of `n` elements, all inside the L1 cache. */

@@ -24,14 +24,13 @@ def library():
         return ctypes.CDLL(str(built))
 
 
-def move_bytes(nbytes, written):
-    """Read a gradient of `nbytes`, and read and write `written` arrays of that size."""
-    rng = np.random.default_rng(0)
-    arrays = [
-        rng.integers(2**32, size=nbytes // 4 + 16, dtype=np.uint32) for _ in range(1 + written)
-    ]
-    grad, *others = (ctypes.c_void_p(a.ctypes.data + -a.ctypes.data % 64) for a in arrays)
-    arguments = grad, (ctypes.c_void_p * written)(*others), written, ctypes.c_size_t(nbytes // 4)
+def move_bytes(size, grad, written):
+    """Read a gradient, and read and write other arrays. Each is given by its bytes an element."""
+    rng, items = np.random.default_rng(0), [grad, *written]
+    arrays = [rng.integers(2**32, size=size * n // 4 + 16, dtype=np.uint32) for n in items]
+    starts = (ctypes.c_void_p * len(items))(*(a.ctypes.data + -a.ctypes.data % 64 for a in arrays))
+    words = (ctypes.c_int * len(items))(*(8 * n for n in items))
+    arguments = starts, words, len(items), ctypes.c_size_t(size)
 
     def move(ahead, keep_alive=arrays):
         library().move_bytes(*arguments, ctypes.c_size_t(ahead))

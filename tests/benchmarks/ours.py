@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+import os
+import time
 import tracemalloc
 
 import data
@@ -10,8 +12,21 @@ from harness import THREADS
 
 import edu_optim as eo
 from edu_optim import nn, optim
+from edu_optim.kernels.cpu.executor import runner_for
+from edu_optim.kernels.cpu.machine import native
+from edu_optim.optim.optimizer import engine_of, parameters_of
 
 eo.set_num_threads(THREADS)
+os.environ["EDU_OPTIM_CACHE"] = "off"  # so that every run compiles for itself
+
+
+@eo.rule
+def users_rule(param, grad, m=0.0, v=0.0, *, step, lr=1e-3, b1=0.9, b2=0.999, eps=1e-8):
+    """Adam's work, one division and one root, in an order that no built-in rule has."""
+    m = m + (1 - b1) * (grad - m)
+    v = v + (1 - b2) * (grad * grad - v)
+    rate = lr * (1 - b2**step) ** 0.5 / (1 - b1**step)
+    return param - rate * (m / (np.sqrt(v) + eps)), m, v
 
 
 @eo.rule
@@ -27,20 +42,36 @@ def build(name, size, count=1, dtype="float32", options=None, policy=None):
     for weights, grad in zip(*data.weights_and_gradients(size, count), strict=True):
         params.append(eo.Parameter(weights, dtype))
         params[-1].grad = eo.round_to(grad, dtype)
-    make = getattr(optim, name, functools.partial(optim.RuleOptimizer, rule=textbook_adam))
+    make = getattr(optim, name, None) or functools.partial(
+        optim.RuleOptimizer, rule=globals()[name]
+    )
     return make(params, precision=eo.Precision(seed=0, **policy or {}), **options or {})
+
+
+def planned(opt):
+    return engine_of(opt).plan().batches
+
+
+def warm_up(opt, step, seconds=3):
+    """Step, as a run would, for as long as a loop that is not built in may take to be compiled."""
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        step()
+        step()
+        (b,) = planned(opt)
+        if runner_for(native(), b.program, b.storage, b.gradient, True).wanted is None:
+            return
 
 
 def checked(make):
     """The step function of `make()`, once two steps have given the NumPy executor's bits."""
+    warm_up(*make())
     (reference, reference_step), (opt, step) = make(), make()
     for _ in range(2):
         step()
         with eo.backend("numpy"):
             reference_step()
-    for a, b in zip(
-        opt.param_groups[0]["params"], reference.param_groups[0]["params"], strict=True
-    ):
+    for a, b in zip(parameters_of(opt), parameters_of(reference), strict=True):
         assert np.array_equal(a.numpy().view(np.uint8), b.numpy().view(np.uint8))
     return {"": step}
 
@@ -53,12 +84,22 @@ def step(**arguments):
     return checked(make)
 
 
+def interpreted(**arguments):
+    return {"": eo.backend("interpreter")(build(**arguments).step)}
+
+
 def native_call(**arguments):
     """The kernels alone, without the Python that plans a step."""
     opt = build(**arguments)
     for _ in range(10):  # RAdam's first steps have another formula
         opt.step()
-    return {"": functools.partial(eo.kernels.run, [planned.batch for planned in opt._plan()])}
+    return {"": functools.partial(eo.kernels.run, planned(opt))}
+
+
+def rule_call(**arguments):
+    """Calling the rule on symbols, alone."""
+    plan = engine_of(build(**arguments)).plan()
+    return {"": functools.partial(plan.tracer.trace, plan.calls[0][1], 5, {})}
 
 
 def sparse_native_call(height):
@@ -69,9 +110,9 @@ def sparse_native_call(height):
     for row in ids:
         param.grad = eo.SparseGrad(row, values)
         opt.step()
-        [batch] = [planned.batch for planned in opt._plan()]
-        job = batch.jobs[0]
-        plans.append([batch._replace(jobs=[job._replace(grad=values[: len(job.grad)])])])
+        plans.append(planned(opt))
+        (job,) = plans[-1][0].jobs
+        job.grad = values[: len(job.rows.ids)]
     endless = itertools.cycle(plans)
     return {"": lambda: eo.kernels.run(next(endless))}
 

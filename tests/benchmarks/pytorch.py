@@ -14,12 +14,16 @@ torch.sparse.check_sparse_tensor_invariants.disable()
 VARIANTS = {"default": {}, "foreach": {"foreach": True}, "fused": {"fused": True}}
 
 
-def build(name, size, count=1, dtype="float32", options=None, **variant):
+def parameters(size, count, dtype):
     params = []
     for weights, grad in zip(*data.weights_and_gradients(size, count), strict=True):
         params.append(torch.tensor(weights, dtype=getattr(torch, dtype), requires_grad=True))
         params[-1].grad = torch.tensor(grad, dtype=params[-1].dtype)
-    return getattr(torch.optim, name)(params, **options or {}, **variant)
+    return params
+
+
+def build(name, size, count=1, dtype="float32", options=None, **variant):
+    return getattr(torch.optim, name)(parameters(size, count, dtype), **options or {}, **variant)
 
 
 def right_variants(name, dtype="float32", options=None):
@@ -42,6 +46,16 @@ def step(name, size, count=1, dtype="float32", options=None):
         label: build(name, size, count, dtype, options, **variant).step
         for label, variant in right_variants(name, dtype, options).items()
     }
+
+
+def compiled_step(**arguments):
+    torch.compiler.reset()
+    opt = build(**arguments)
+    opt.step()
+    step = torch.compile(opt.step)
+    for _ in range(3):
+        step()
+    return {"": step}
 
 
 def sparse_step(height):

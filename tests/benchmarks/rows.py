@@ -1,11 +1,13 @@
 """The benchmark's rows, and the target of each."""
 
 import importlib.util
+import os
 from typing import NamedTuple
 
 from harness import Entry
 
 HAS_OPTAX = importlib.util.find_spec("optax") is not None
+HAS_DEEPSPEED = importlib.util.find_spec("deepspeed") is not None
 AT_THE_FLOOR = {"bytes": 0.9}  # a kernel row is also met by keeping up with the bytes-only loop
 BFLOAT16 = {"dtype": "bfloat16", "policy": {"state_dtype": "bfloat16"}}
 
@@ -26,14 +28,27 @@ def torch(function="step", **arguments):
     return Entry("pytorch", function, arguments)
 
 
+def moving(size, grad, *written):
+    """The loop that only moves an update's bytes. The arguments are bytes of an element."""
+    return Entry("floor", "move_bytes", {"size": size, "grad": grad, "written": written})
+
+
+def deepspeed(**arguments):
+    return {"DeepSpeed": Entry("deep_speed", "step", arguments)} if HAS_DEEPSPEED else {}
+
+
 def kernel(work, name, power, target, written=3, policy=None, **arguments):
     arguments |= {"name": name, "size": 2**power}
-    nbytes = 2**power * (2 if "dtype" in arguments else 4)
+    item = 2 if "dtype" in arguments else 4
     entries = {
         "ours": ours(policy=policy, **arguments),
         "PyTorch": torch(**arguments),
-        "bytes": Entry("floor", "move_bytes", {"nbytes": nbytes, "written": written}),
+        "bytes": moving(2**power, item, *[item] * written),
     }
+    if name in ("Adam", "AdamW", "SGD"):
+        entries["torch.compile"] = torch("compiled_step", **arguments)
+    if name in ("Adam", "AdamW"):
+        entries |= deepspeed(wide_state=item == 4, **arguments)
     if HAS_OPTAX:
         entries["Optax"] = Entry("jitted", "step", arguments)
     targets = [target] if "bytes" in target else [target, AT_THE_FLOOR]
@@ -41,6 +56,53 @@ def kernel(work, name, power, target, written=3, policy=None, **arguments):
     if name in ("Adam", "AdamW") and power == 20:
         parts |= divider(1)
     return Row(f"{work}, 2^{power}", entries, targets, parts=parts)
+
+
+def wide_state(power):
+    """Adam on bf16 weights with float32 state, which is the default, under each policy."""
+    adam = {"name": "Adam", "size": 2**power}
+    nearest = ours(dtype="bfloat16", **adam)
+    entries = {"ours": nearest, "float32": ours(**adam), "bytes": moving(2**power, 2, 2, 4, 4)}
+    entries |= deepspeed(dtype="bfloat16", **adam)
+    targets = [{"DeepSpeed": 1.3, "float32": 1.15}, AT_THE_FLOOR]
+    yield Row(f"Adam, bf16 with float32 state, 2^{power}", entries, targets)
+    for label, policy, extra in [
+        ("stochastic", {"rounding": "stochastic"}, ()),
+        ("Kahan", {"update": "kahan"}, (2,)),
+        ("master", {"update": "master"}, (4,)),
+    ]:
+        entries = {
+            "ours": ours(dtype="bfloat16", policy=policy, **adam),
+            "nearest": nearest,
+            "bytes": moving(2**power, 2, 2, 4, 4, *extra),
+        }
+        allowance = 1.15 * (22 + 2 * sum(extra)) / 22  # its extra bytes, and 15%
+        work = f"Adam, bf16 with float32 state, {label}, 2^{power}"
+        yield Row(work, entries, [{"nearest": 1 / allowance}, AT_THE_FLOOR])
+
+
+def compiled_rules():
+    """Rules that have no built-in loop, or none in this format, against our own Adam."""
+    for work, name, options in [
+        ("A user's rule", "users_rule", {}),
+        ("Lion", "Lion", {}),
+        ("AdamW with amsgrad", "AdamW", {"amsgrad": True}),
+        (
+            "SGD with Nesterov and decay",
+            "SGD",
+            {"momentum": 0.9, "nesterov": True, "weight_decay": 0.01},
+        ),
+    ]:
+        arrays = {"users_rule": 3, "AdamW": 4}.get(name, 2)
+        for label, item, format in [("float32", 4, {}), ("bf16", 2, BFLOAT16)]:
+            own = {"name": name, "size": 2**20, "options": options} | format
+            entries = {
+                "ours": ours(**own),
+                "our Adam": ours(name="Adam", size=2**20, **format),
+                "interpreter": ours("interpreted", **own),
+                "bytes": moving(2**20, item, *[item] * arrays),
+            }
+            yield Row(f"{work}, {label}, 2^20", entries, [{"our Adam": 0.9}, AT_THE_FLOOR])
 
 
 def divider(divisions):
@@ -51,12 +113,14 @@ def divider(divisions):
 
 def rows():
     momentum = {"written": 2, "options": {"momentum": 0.9}}
-    for power, target in [(20, {"PyTorch": 2}), (25, {"bytes": 0.9, "PyTorch": 0.95})]:
+    ahead = {"PyTorch": 2, "DeepSpeed": 1, "torch.compile": 1, "Optax": 1}
+    for power, target in [(20, ahead), (25, {"bytes": 0.9, "PyTorch": 0.95})]:
         yield kernel("Adam, float32", "Adam", power, target)
         yield kernel("AdamW, float32", "AdamW", power, target)
         yield kernel("SGD with momentum, float32", "SGD", power, target, **momentum)
 
-    for power, target in [(20, 2.5), (25, 1.6)]:
+    target = 2 if os.environ.get("EDU_OPTIM_INSTRUCTION_SET") == "avx2" else 2.5
+    for power in (20, 25):
         yield kernel("Adam, bf16", "Adam", power, {"PyTorch": target}, **BFLOAT16)
         nearest = ours(name="Adam", size=2**power, **BFLOAT16)
         for label, policy, allowance in [
@@ -67,12 +131,19 @@ def rows():
             entries = {"ours": remedy, "nearest": nearest}
             yield Row(f"Adam, bf16 {label}, 2^{power}", entries, [{"nearest": 1 / allowance}])
 
+    yield from wide_state(20)
+    yield from wide_state(24)
+    yield from compiled_rules()
+
     for name in ("Adamax", "RMSprop", "NAdam", "RAdam", "Adadelta"):
         yield kernel(f"{name}, float32", name, 20, {"PyTorch": 3}, 2 if name == "RMSprop" else 3)
 
-    entries = {"ours": ours(name="textbook", size=2**20), "PyTorch": torch(name="Adam", size=2**20)}
-    parts = {"native call": ours("native_call", name="textbook", size=2**20)} | divider(3)
-    yield Row("A user's Adam, interpreted, 2^20", entries, [{"PyTorch": 1}], parts=parts)
+    entries = {
+        "ours": ours(name="textbook_adam", size=2**20),
+        "PyTorch": torch(name="Adam", size=2**20),
+    }
+    parts = {"native call": ours("native_call", name="textbook_adam", size=2**20)} | divider(3)
+    yield Row("A user's textbook Adam, 2^20", entries, [{"PyTorch": 1}], parts=parts)
 
     policy = {"rounding": "truncate", "arithmetic": "stepwise"}
     entries = {
@@ -81,10 +152,15 @@ def rows():
     }
     yield Row("SGD, stepwise truncated bf16, 2^20", entries, [{"NumPy": 10}])
 
+    tiny = {"name": "Adam", "size": 64}
+    entries = {"ours": ours(**tiny), "PyTorch": torch(**tiny)}
+    parts = {"tracing": ours("rule_call", **tiny), "native call": ours("native_call", **tiny)}
+    yield Row("Adam, one tensor of 64", entries, [{"PyTorch": 4}], parts=parts)
+
     many = {"name": "Adam", "size": 1024, "count": 200}
     entries = {"ours": ours(**many), "PyTorch": torch(**many)}
     parts = {"native call": ours("native_call", **many)}
-    yield Row("Adam, 200 tensors of 1,024", entries, [{"PyTorch": 5}], parts=parts)
+    yield Row("Adam, 200 tensors of 1,024", entries, [{"PyTorch": 10}], parts=parts)
 
     entries = {
         "ours": ours("sparse_step", height=10**6),
@@ -138,6 +214,8 @@ def scaling():
 
 
 def is_met(row, ratios):
+    """A rival that is not installed is left out."""
     return any(
-        all(ratios[rival] >= least for rival, least in target.items()) for target in row.targets
+        all(ratios.get(rival, least) >= least for rival, least in target.items())
+        for target in row.targets
     )

@@ -20,7 +20,12 @@ def main():
     def is_wanted(work):
         return not arguments.only or any(word in work for word in arguments.only)
 
-    libraries = ["ours", "pytorch", *(["jitted"] if rows.HAS_OPTAX else [])]
+    libraries = [
+        "ours",
+        "pytorch",
+        *["deep_speed"] * rows.HAS_DEEPSPEED,
+        *["jitted"] * rows.HAS_OPTAX,
+    ]
     versions = ", ".join(call(Entry(module, "describe", {})) for module in libraries)
     print(f"{processor()}, {THREADS} threads, {versions}.\n")
     print("| work | ours, ms (parts alone) | speed against (quartiles) | target | met |")
@@ -42,10 +47,14 @@ def main():
             if rival == "PyTorch":
                 against_torch[row.work] = ratios[rival], low, high
         target = ", or ".join(
-            " and ".join(f"{rival} {round(least, 2):g}x" for rival, least in target.items())
-            for target in row.targets
+            " and ".join(
+                f"{rival} {round(least, 2):g}x"
+                for rival, least in wanted.items()
+                if rival in ratios
+            )
+            for wanted in row.targets
         )
-        met = "yes" if rows.is_met(row, ratios) else "**no**"
+        met = "" if not row.targets else "yes" if rows.is_met(row, ratios) else "**no**"
         time = f"{1e3 * np.median(own):.3g}" + (f" ({', '.join(shares)})" if shares else "")
         print(f"| {row.work} | {time} | {'; '.join(cells)} | {target} | {met} |", flush=True)
 

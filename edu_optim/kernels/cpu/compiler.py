@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from .source import FLAGS, FLUSHING, INSTRUCTION_SET_FLAGS, SCHEDULING, Loop, file_source
+from .source import FLAGS, FLUSHING, INSTRUCTION_SET_FLAGS, TUNING, Loop, file_source
 
 TIME_LIMIT = 120  # seconds
 
@@ -38,7 +38,7 @@ class Build:
         self.problem: str | None = None
         self._folder: Path | None = None
         self._process: subprocess.Popen[bytes] | None = None
-        self._tries = [SCHEDULING, []]
+        self._tries = [TUNING, []]
         self._deadline = time.monotonic() + TIME_LIMIT
         self._start()
 

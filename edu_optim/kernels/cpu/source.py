@@ -25,8 +25,15 @@ FLAGS = [
     "-fno-strict-aliasing",
     "-fno-wrapv",  # undoes a flag of Python's that hides the length of a loop from the compiler
 ]
-# GCC can then start the next square root before the last division ends. Clang refuses these.
-SCHEDULING = ["-funroll-loops", "-fschedule-insns", "-fsched-pressure"]
+# For speed alone, and only GCC takes them. It can then start the next square root before the last
+# division ends, and it copies a block with whole vectors.
+TUNING = [
+    "-funroll-loops",
+    "-fschedule-insns",
+    "-fsched-pressure",
+    "-fno-tree-loop-distribute-patterns",
+    "--param=max-completely-peeled-insns=1000",
+]
 # Linking with one of these would switch subnormals off in the whole process.
 FLUSHING = ("-ffast-math", "-Ofast", "-funsafe-math-optimizations")
 INSTRUCTION_SET_FLAGS = {
@@ -36,7 +43,6 @@ INSTRUCTION_SET_FLAGS = {
         *(f"-mavx512{part}" for part in ("f", "bw", "dq", "vl")),
         "-mf16c",
         "-mprefer-vector-width=512",
-        "--param=max-completely-peeled-insns=1000",  # 32 registers have room for a whole BLOCK
     ],
 }
 

@@ -23,9 +23,11 @@ INLINE int is_narrow(Layout layout, int array) {
     return array == 0 ? layout.narrow_param : array == 1 ? layout.narrow_grad : layout.narrow_state;
 }
 
+INLINE int size_of(Layout layout, int array) { return is_narrow(layout, array) ? 2 : sizeof(real); }
+
 INLINE int per_turn(Layout layout) { return 1 + (layout.narrow_param || layout.narrow_state); }
 
-INLINE void load(Layout layout, int narrow, const char* array, long turn, real* x) {
+INLINE void load(Layout layout, int narrow, const void* array, long turn, real* x) {
     if (narrow) {
         const u32 pair = ((const u32*)array)[turn];
         x[0] = from_bits(pair << 16), x[1] = from_bits(pair & 0xFFFF0000u);
@@ -34,7 +36,7 @@ INLINE void load(Layout layout, int narrow, const char* array, long turn, real* 
     }
 }
 
-INLINE void store(Layout layout, int narrow, Codec codec, char* array, long turn, real* x, u32 hash) {
+INLINE void store(Layout layout, int narrow, Codec codec, void* array, long turn, real* x, u32 hash) {
     if (narrow) {
         // A NaN that comes of bfloat16 inputs alone cannot carry, and needs no test.
         const int may_be_nan = !layout.narrow_grad || layout.update == MASTER
@@ -47,50 +49,61 @@ INLINE void store(Layout layout, int narrow, Codec codec, char* array, long turn
     }
 }
 
+// The results of one block, numbered as the arrays are. The gradient's place takes the master copy
+// or the remainder.
+typedef real Results[MAX_ARRAYS][BLOCK];
+
 // Update one element, or two neighbours. Each array has a random stream of its own.
-INLINE void update_elements(Span span, Layout layout, Rule rule, long turn, u32 pair) {
+INLINE void update_elements(Span span, Layout layout, Rule rule, long at, int turn, u32 pair, Results out) {
     const int count = per_turn(layout), kahan = layout.update == KAHAN;
     real x[MAX_ARRAYS][2], extra[2];
 
-    EACH(a, 0, layout.arrays) load(layout, is_narrow(layout, a), span.arrays[a], turn, x[a]);
+    EACH(a, 0, layout.arrays) load(layout, is_narrow(layout, a), span.arrays[a], at, x[a]);
     if (layout.update != DIRECT) {
-        load(layout, kahan, span.extra, turn, extra);
+        load(layout, kahan, span.extra, at, extra);
         EACH(k, 0, count) x[0][k] = full_value(layout.param, layout.update, x[0][k], extra[k]);
     }
 
     EACH(k, 0, count) {
+        const Element element = {layout.param, span.key, span.index + (u32)at * count + k};
         real values[MAX_ARRAYS];
         EACH(a, 0, layout.arrays) values[a] = x[a][k];
-        rule(values, span.scalars, (Element){layout.param, span.key, span.index + (u32)turn * count + k});
+        rule(values, span.scalars, element);
         EACH(a, 0, layout.arrays) x[a][k] = values[a];
     }
 
 #define HASH(stream) mix(next_key(span.key, stream), pair)
-    store(layout, layout.narrow_param, layout.param, span.arrays[0], turn, x[0], HASH(0));
+    store(layout, layout.narrow_param, layout.param, out[0], turn, x[0], HASH(0));
     if (kahan) {  // what is left over, after what has just been stored
-        load(layout, 1, span.arrays[0], turn, extra);
+        load(layout, 1, out[0], turn, extra);
         EACH(k, 0, count) x[0][k] -= extra[k];
     }
-    if (layout.update != DIRECT) store(layout, kahan, layout.param, span.extra, turn, x[0], HASH(1));
-    EACH(a, 2, layout.arrays)
-        store(layout, layout.narrow_state, layout.state, span.arrays[a], turn, x[a], HASH(a));
+    if (layout.update != DIRECT) store(layout, kahan, layout.param, out[1], turn, x[0], HASH(1));
+    EACH(a, 2, layout.arrays) store(layout, layout.narrow_state, layout.state, out[a], turn, x[a], HASH(a));
 }
 
+INLINE void put(char* array, long start, const void* results, int size) {
+#pragma omp simd
+    for (int i = 0; i < BLOCK * size / 4; i++) ((u32*)(array + start * size))[i] = ((const u32*)results)[i];
+}
+
+// A block is stored only when all of it is computed. If loads and stores took turns, the processor
+// would often mistake a load's address for the last store's, and wait for a division to end.
 INLINE void update_span(Span span, Layout layout, Rule rule) {
     const int turns = BLOCK / per_turn(layout), extra_size = layout.update == KAHAN ? 2 : 4;
-    u32 pair = spread(span.index / 2);
     for (long start = 0; start < span.n; start += BLOCK) {
-        EACH(a, 0, layout.arrays) {
-            const int size = is_narrow(layout, a) ? 2 : sizeof(real);
-            prefetch_bytes(span.upcoming[a] + start * size, BLOCK * size);
-        }
-        if (layout.update != DIRECT) {
-            prefetch_bytes(span.extra + start * extra_size + AHEAD, BLOCK * extra_size);
-        }
+        const u32 pair = spread((span.index + start) / 2);
+        Results out;
+        EACH(a, 0, layout.arrays) prefetch_bytes(span.upcoming[a] + start * size_of(layout, a), BLOCK * size_of(layout, a));
+        if (layout.update != DIRECT) prefetch_bytes(span.extra + start * extra_size + AHEAD, BLOCK * extra_size);
+
 #pragma omp simd  // no turn depends on another, so several can share each vector instruction
         for (int turn = 0; turn < turns; turn++) {
-            update_elements(span, layout, rule, start / per_turn(layout) + turn, pair + spread(turn));
+            const long at = start / per_turn(layout) + turn;
+            update_elements(span, layout, rule, at, turn, pair + spread(turn), out);
         }
-        pair += spread(turns);
+
+        EACH(a, 0, layout.arrays) if (a != 1) put(span.arrays[a], start, out[a], size_of(layout, a));
+        if (layout.update != DIRECT) put(span.extra, start, out[1], extra_size);
     }
 }

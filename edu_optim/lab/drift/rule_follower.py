@@ -38,19 +38,21 @@ class RuleFollower:
     def before(self, plan: Plan) -> None:
         self.jobs, self.batches = [], []
         groups = dict.fromkeys(group for group, _ in plan.calls)
-        given = {job.position: job for group in groups for job in group.jobs}
+        given: dict[int, Any] = {job.position: job for group in groups for job in group.jobs}
         for batch, (group, _) in zip(plan.batches, plan.calls, strict=True):
             no_decay = decay_options(group.options)
             for job in batch.jobs:
-                track = self.books.track(job.owner.param, group.precision, group.prepare is None)
+                track = self.books.track(
+                    given[job.position].tensor, group.precision, group.prepare is None
+                )
                 self._synchronize(track, given[job.position], job.extra, bool(no_decay))
                 grad, rows = self._take_gradient(
                     track, given[job.position] if group.prepare else job
                 )
                 for shadow, changes in zip(track.shadows, ({}, no_decay), strict=False):
                     twin = job.but(
-                        param=array_of(shadow.param), grad=grad, rows=rows, storage=EXACT,
-                        state=shadow.state, extra=None,
+                        param=array_of(shadow.param), storage=EXACT, state=shadow.state, extra=None,
+                        grad=grad, gradient="wide" if rows is None else "sparse", rows=rows,
                     )  # fmt: skip
                     self._plan(shadow, twin, plan.tracer, batch, group, changes)
                 self.jobs.append((track, job))
@@ -71,8 +73,7 @@ class RuleFollower:
             own = Group([twin], group.options | changes, Precision(), 0, group.step, group.prepare)
             (batch,) = plan_step(tracer, [own], warned={tracer.name}).batches
         else:
-            kind: Any = "wide" if twin.rows is None else "sparse"
-            batch = Batch(real.trace, real.trace.scalars, EXACT, kind, 0, real.step)
+            batch = Batch(real.trace, real.trace.scalars, EXACT, twin.gradient, 0, real.step)
             batch.jobs.append(completed(twin, batch, tracer, group.options))
         shadow.state = batch.jobs[0].state
         self.batches.append(batch)

@@ -31,9 +31,9 @@ class Engine(Groups):
             return step(optimizer, *args, **kwargs)
         other_streams = streams.before_step() if streams.gradient_streams else ()
         for hook in tuple(self.before):
-            match hook(optimizer, args, kwargs):
-                case (tuple() as args, dict() as kwargs):  # as in PyTorch, it may replace them
-                    pass
+            replaced = hook(optimizer, args, kwargs)
+            if type(replaced) is tuple and [*map(type, replaced)] == [tuple, dict]:  # as in PyTorch
+                args, kwargs = replaced
         hold = Hold()
         try:
             self.hold, self.scheduled = hold, {}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...autograd import Tensor, array_of, wrap
+from ...autograd import Swaps, Tensor, array_of, wrap
 from ...formats import EXTRA_NAMES, Precision
 from ...rules import Tracer
 from ...step.extra import new_extra
@@ -17,7 +17,7 @@ from .entries import Form
 from .link import Link
 from .low_part import LowPart, carried_over, reconciled
 from .method import Options
-from .state import ParameterState, State, put_in
+from .state import ParameterState, State, put_entries, put_in
 
 
 class Ledger(Engine):
@@ -34,14 +34,14 @@ class Ledger(Engine):
     def link(self, param: Tensor, position: int, precision: Precision) -> Link:
         """The parameter's Link. If that is out of date, its state is first brought into form."""
         link, entries = self.links.get(param), dict.get(self.state, param)
-        if link is not None and link.is_current(entries, precision):
+        if link is not None and link.is_current(self, precision, Swaps.count):
             return link
         if entries is not None and type(entries) not in (dict, ParameterState):
             entries = put_in(self.state, param, entries)
         own = ParameterState(self.state, param, {}) if entries is None else entries
         new = self.links[param] = derived(self.form(param, position, precision), own, link)
         new.joins = self.state if entries is None else None
-        new.counted_at = link.counted_at if link and link.array is new.array else -1
+        new.counted_at = link.counted_at if link and link.param is new.param else -1
         return new
 
     def refresh(self, param: Tensor) -> None:
@@ -74,7 +74,7 @@ class Ledger(Engine):
 
     def saved_state(self, param: Tensor) -> dict[str, Any]:
         self.refresh(param)
-        ours = self.links[param].seen if param in self.links else {}
+        ours = self.links[param].form.shapes if param in self.links else {}
         return {
             key: np.array(x) if key in ours and isinstance(x, Tensor) else copy_on("cpu", x)
             for key, x in dict.get(self.state, param, {}).items()
@@ -124,7 +124,8 @@ class Ledger(Engine):
 def derived(form: Form, entries: dict[str, Any], old: Link | None) -> Link:
     """Put `entries` in their form, in place. If one cannot be, nothing has changed."""
     param, storage, name = form.param, form.storage, form.storage.extra_name
-    seen, low, new = old.seen if old else {}, old.low if old else None, dict(entries)
+    seen = dict(zip(old.keys, old.seen, strict=False)) if old else {}
+    low, new = old.low if old else None, dict(entries)
     if low and low.storage is not storage:  # the format or the policy is another
         if new.get(str(low.storage.extra_name)) is low.extra:
             del new[str(low.storage.extra_name)]
@@ -135,7 +136,7 @@ def derived(form: Form, entries: dict[str, Any], old: Link | None) -> Link:
         if not (is_ours and form.fits(key, new[key])):
             new[key] = form.converted(key, new[key])
 
-    is_first = not (old and old.storage is storage and any(x is not None for x in seen.values()))
+    is_first = not (old and old.storage is storage and seen.keys() & form.shapes.keys())
     if name in new:
         low = reconciled(param, new[name], storage, low if low and low.storage is storage else None)
     elif name and low and low.storage is not storage and low.storage.param == storage.param:
@@ -145,8 +146,8 @@ def derived(form: Form, entries: dict[str, Any], old: Link | None) -> Link:
         low.begin(param)
     else:
         low = None
-    if is_first and new.keys() & form.shapes.keys():
+    if "step" in new or (is_first and new.keys() & form.shapes.keys()):
         new = {"step": 0} | new
     dict.clear(entries)
-    dict.update(entries, new | ({str(name): low.extra} if low else {}))
+    put_entries(entries, new | ({str(name): low.extra} if low else {}))
     return Link(form, entries, low)

@@ -1,4 +1,4 @@
-"""Link: a parameter and its state, as the plain arrays that a step takes.
+"""Link: a parameter and its state, as the Job of plain arrays that a step takes.
 
 `optimizer.state[param]` is the truth. A Link is only derived from it, and `is_current` is the one
 check that says when to derive it again.
@@ -7,103 +7,131 @@ check that says when to derive it again.
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
-from ...autograd import (
-    SparseGrad,
-    Tensor,
-    array_of,
-    clock,
-    positions_of,
-    wide_array,
-    wrap,
-    writes_of,
-)
+from ...autograd import SparseGrad, Swaps, Tensor, clock, positions_of, wide_array, wrap, writes_of
+from ...autograd.access import array_of, gradient_of
 from ...formats import Precision
-from ...kernels import Job, Rows, narrow
+from ...kernels import narrow
+from ...kernels.work import Job, Rows, layout_of
 from .entries import Form
 from .low_part import LowPart
 from .parameters import label
+from .state import is_counted
 
-put: Any = dict.__setitem__  # past the checks that a user's assignment gets
+# These go past the checks that a user's reads and assignments get.
+get: Any = dict.get
+put: Any = dict.__setitem__
 
 
-class Link:
+class Link(Job):
     def __init__(self, form: Form, entries: dict[str, Any], low: LowPart | None) -> None:
         """`entries` must be in their `form` already."""
+        Job.__init__(self, array_of(form.param), form.storage, form.position)
         self.form, self.entries, self.low = form, entries, low
-        self.param, self.precision, self.storage = form.param, form.precision, form.storage
-        self.array, self.writes = array_of(form.param), writes_of(form.param)
+        self.tensor, self.precision, self.writes = form.param, form.precision, writes_of(form.param)
+        self.format, self.shape = form.param.dtype, form.param.shape
+        self.own_gradient: Any = "narrow" if self.param.itemsize < 4 else "wide"
         self.joins: Any = None  # the optimizer's state, if `entries` is not in it yet
         self.counted_at = -1  # its position when the parameters were last checked together
         self.read()
 
     def read(self) -> None:
         entries, names = self.entries, self.form.names
-        self.seen = {key: entries.get(key) for key in self.form.shapes}
-        self.tensors = [(x, array_of(x)) for x in self.seen.values() if isinstance(x, Tensor)]
-        own = [(names[key], value) for key, value in entries.items() if key in names]
-        self.state = {name: array_of(x) for name, x in own if isinstance(x, Tensor)}
-        self.numbers = {name: x for name, x in own if not isinstance(x, Tensor)}
+        ours = {key: value for key, value in entries.items() if key in self.form.shapes}
+        self.tensors = [self.tensor, *(x for x in ours.values() if isinstance(x, Tensor))]
+        self.keys, self.seen = list(entries), [*entries.values(), *map(array_of, self.tensors)]
+        self.checked_at = -1  # the count of Swaps when all of that was last found unchanged
+        rules = [(names[key], value) for key, value in ours.items() if key in names]
+        self.state = {name: array_of(x) for name, x in rules if isinstance(x, Tensor)}
+        self.numbers = {name: x for name, x in rules if not isinstance(x, Tensor)}
         self.extra = None if self.low is None else array_of(self.low.extra)
+        self.steps, self.counts_first = ours.get("step", 0), self.keys[:1] == ["step"]
+        self.layout = layout_of(self)
 
-    def is_current(self, entries: Any, precision: Precision) -> bool:
-        if entries is not self.entries or precision is not self.precision:
+    def is_current(self, ledger: Any, precision: Precision, swaps: int) -> bool:
+        if precision is not self.precision or (self.low is not None and self.low.is_disturbed()):
             return False
-        for key, value in self.seen.items():
-            if entries.get(key) is not value:
-                return False
-        for tensor, array in self.tensors:
-            if array_of(tensor) is not array:
-                return False
-        is_disturbed = self.low is not None and self.low.is_disturbed()
-        return array_of(self.param) is self.array and not is_disturbed
+        if swaps == self.checked_at:
+            return True
+        entries = get(ledger.state, self.tensor)
+        if entries is not self.entries or list(entries) != self.keys:
+            return False
+        values = [*entries.values(), *map(array_of, self.tensors)]
+        if any(map(operator.is_not, values, self.seen)):
+            return False
+        if is_counted(ledger, entries):  # a plain dict has to be looked at every time
+            self.checked_at = swaps
+        return True
 
-    def job(self, grad: Any, position: int, lazy: bool) -> Job:
-        """The parameter's part in the coming step."""
-        param, rows, storage = self.array, None, self.storage
+    def take(self, grad: Any, position: int, lazy: bool) -> Link:
+        """Take the gradient for the coming step."""
+        self.position, self.rows = position, None
         if type(grad) is SparseGrad:
-            ids, shape = positions_of(self.param, grad), param.shape[grad.axis :]
-            rows = Rows(ids, shape[0], math.prod(shape[1:]), lazy)
-            array = narrow(grad.values, storage.wide)
-        elif grad.dtype is storage.param or grad.dtype == storage.param:
-            array = array_of(grad)
+            ids, shape = positions_of(self.tensor, grad), self.shape[grad.axis :]
+            self.rows = Rows(ids, shape[0], math.prod(shape[1:]), lazy)
+            self.grad, self.gradient = narrow(grad.values, self.storage.wide), "sparse"
+        elif grad.dtype is self.format or grad.dtype == self.format:
+            self.grad, self.gradient = array_of(grad), self.own_gradient
         else:
-            array = narrow(wide_array(grad), storage.wide)
-        if rows is None and array.shape != param.shape:
+            self.grad, self.gradient = narrow(wide_array(grad), self.storage.wide), "wide"
+        if self.rows is None and self.grad.shape != self.shape:
             raise ValueError(
-                f"The gradient of {label(self.param, position)} has shape {array.shape}, not "
-                f"{param.shape}."
+                f"The gradient of {label(self.tensor, position)} has shape {self.grad.shape}, not "
+                f"{self.shape}."
             )
-        steps = self.seen["step"] or 0
-        return Job(
-            param, array, rows, storage, self.state, self.numbers, self.extra, steps, position, self
-        )
+        return self
 
-    def keep(self, job: Job, step: int, numbers: dict[str, Any]) -> None:
-        """Record that the job has run."""
+    def keep(self, done: Job, step: int, numbers: dict[str, Any]) -> None:
+        """Write what the step has made into `optimizer.state`."""
         self.writes.time = next(clock)  # so that a graph which used the old values is refused
-        self.seen["step"] = step
         put(self.entries, "step", step)
-        if job.state is not self.state or job.extra is not self.extra or numbers:
-            self.keep_new(job, numbers)
-        if self.joins is not None:
-            put(self.joins, self.param, self.entries)
-            self.joins = None
+        if (
+            self.counts_first
+            and done.state is self.state
+            and done.extra is self.extra
+            and not numbers
+        ):
+            self.steps = self.seen[0] = step  # only the count is new
+        else:
+            self.keep_new(done, numbers)
         if self.low is not None:
-            self.low.begin(self.param)
+            self.low.begin(self.tensor)
+        self.grad = self.rows = None  # so that zero_grad() frees them
 
-    def keep_new(self, job: Job, numbers: dict[str, Any]) -> None:
+    def keep_new(self, done: Job, numbers: dict[str, Any]) -> None:
         storage = self.storage
         for key, name in self.form.names.items():
             if name in numbers:
                 put(self.entries, key, float(numbers[name]))
-            elif job.state.get(name) is not self.state.get(name):
-                put(self.entries, key, wrap(job.state[name], storage.state))
-        if job.extra is not self.extra:
-            self.low = LowPart(wrap(job.extra, storage.extra), storage)
+            elif done.state.get(name) is not self.state.get(name):
+                put(self.entries, key, wrap(done.state[name], storage.state))
+        if done.extra is not self.extra:
+            self.low = LowPart(wrap(done.extra, storage.extra), storage)
             put(self.entries, storage.extra_name, self.low.extra)
+        if self.joins is not None:
+            put(self.joins, self.tensor, self.entries)
+            self.joins = None
         self.read()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Link, (self.form, self.entries, self.low)
+
+
+def jobs_of(
+    ledger: Any, params: list[Tensor], position: int, values: dict[str, Any], only: Any
+) -> tuple[list[Job], bool]:
+    """The jobs of a group that begins at `position`, and whether any parameter is new or moved."""
+    links, precision, swaps = ledger.links, values["precision"], Swaps.count
+    jobs, has_moved, lazy = [], False, values["sparse"] == "lazy"
+    for param in params:
+        grad = gradient_of(param)
+        if grad is not None and (only is None or param in only):
+            link = links.get(param)
+            if link is None or not link.is_current(ledger, precision, swaps):
+                link = ledger.link(param, position, precision)
+            has_moved = has_moved or link.counted_at != position
+            jobs.append(link.take(grad, position, lazy))
+        position += 1
+    return jobs, has_moved

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Container, Mapping
 from typing import Any
 
-from ...autograd import Tensor, gradient_of
+from ...autograd import Tensor
 from ...common.limits import check_choice
 from ...common.options import parts
 from ...common.warn import warn
@@ -18,6 +18,7 @@ from ...rules import Rule, tracer_of
 from ...step import Group, Observer, Plan, plan_step
 from ...step.sparse import Sparse
 from .ledger import Ledger
+from .link import jobs_of
 from .method import Options
 from .parameters import Census
 
@@ -46,16 +47,10 @@ class RuleEngine(Ledger):
             raise TypeError(f"optimizer.state must be a dict, not a {type(self.state).__name__}.")
         groups, position, has_moved = [], 0, False
         for number, group in enumerate(self.param_groups):
-            values, jobs = self.options_of(group, number), []
-            precision, lazy = values["precision"], values["sparse"] == "lazy"
-            for param in group.given["params"]:
-                grad = gradient_of(param)
-                if grad is not None and (only is None or param in only):
-                    link = self.link(param, position, precision)
-                    has_moved = has_moved or link.counted_at != position
-                    jobs.append(link.job(grad, position, lazy))
-                position += 1
+            values, params = self.options_of(group, number), group.given["params"]
+            jobs, moved = jobs_of(self, params, position, values, only)
             groups.append(self.group(jobs, values, number))
+            position, has_moved = position + len(params), has_moved or moved
         if has_moved:
             self.take_census()
         return plan_step(self.tracer, groups, self.warned)

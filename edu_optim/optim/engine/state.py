@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, MutableMapping
 from functools import partial
 from typing import Any, Protocol, Self
 
-from ...autograd import Tensor
+from ...autograd import Swaps, Tensor
 
 
 class Keeper(Protocol):
@@ -19,10 +19,24 @@ class Keeper(Protocol):
     def assign(self, param: Tensor, values: dict[str, Any], put: Callable[[], Any]) -> None: ...
 
 
+def _counted(method: Callable[..., Any]) -> Any:
+    def counted(*arguments: Any) -> Any:
+        Swaps.count += 1
+        return method(*arguments)
+
+    return counted
+
+
+# An entry is added, replaced or removed only through these.
+put_entry, put_entries = _counted(dict.__setitem__), _counted(dict.update)
+
+
 class Checked(dict[Any, Any]):
     """A dict in which every way of adding goes through `update`."""
 
     setdefault = MutableMapping.setdefault
+    pop, popitem = _counted(dict.pop), _counted(dict.popitem)
+    clear, __delitem__ = _counted(dict.clear), _counted(dict.__delitem__)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self.update({key: value})
@@ -56,7 +70,7 @@ class State(Checked):
     def update(self, other: Any = (), /) -> None:
         for param, values in dict(other).items():
             if type(values) is dict and not values:  # `state = optimizer.state[p] = {}`
-                dict.__setitem__(self, param, values)
+                put_entry(self, param, values)
             elif values is not super().get(param):
                 self.keeper.assign(param, dict(values), partial(put_in, self, param, values))
 
@@ -87,9 +101,9 @@ class ParameterState(Checked):
     def update(self, other: Any = (), /, **more: Any) -> None:
         values = dict(other, **more)
         if isinstance(self.state, State) and dict.get(self.state, self.param) is self:
-            self.state.keeper.assign(self.param, values, lambda: dict.update(self, values))
+            self.state.keeper.assign(self.param, values, lambda: put_entries(self, values))
         else:  # it has been taken out of its optimizer
-            dict.update(self, values)
+            put_entries(self, values)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
@@ -98,5 +112,11 @@ class ParameterState(Checked):
 def put_in(state: dict[Tensor, Any], param: Tensor, values: Mapping[str, Any]) -> dict[str, Any]:
     """Make a new dict of `values` the parameter's state, unchecked."""
     entries = ParameterState(state, param, values)
-    dict.__setitem__(state, param, entries)
+    put_entry(state, param, entries)
     return entries
+
+
+def is_counted(keeper: Any, entries: Any) -> bool:
+    """Whether `Swaps` hears of every change to these entries, and to their place in the state."""
+    state = keeper.state
+    return type(entries) is ParameterState and type(state) is State and state.keeper is keeper

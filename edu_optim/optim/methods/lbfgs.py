@@ -16,12 +16,12 @@ from ...autograd.creation import zeros_like
 from ...common import limits
 from ...common.interrupts import Hold
 from ...common.norms import dot
-from ...kernels import Job
 from ...kernels.device import to_device
 from ...rules import formulas
 from ...step import commit, plan_step, run
 from ...step.whole import dense_gradient, directed
 from ..engine.groups import ParamGroup
+from ..engine.link import Link
 from ..engine.method import method
 from ..engine.rule_engine import RuleEngine
 from ..optimizer import Params, engine_of
@@ -183,7 +183,7 @@ class LBFGS(BuiltIn):
         except BaseException:
             go_back()
             raise
-        dict.update(self.state[descent.params[0]], vars(descent.memory))
+        self.state[descent.params[0]].update(vars(descent.memory))
         return loss
 
     def explain(self, param: Tensor, index: int | tuple[int, ...] = 0) -> NoReturn:
@@ -281,9 +281,9 @@ class Descent:
         ]
         return loss, np.concatenate(grads)
 
-    def jobs(self, grads: Iterable[Any]) -> list[Job]:
+    def jobs(self, grads: Iterable[Any]) -> list[Link]:
         return [
-            self.engine.link(param, position, self.options["precision"]).job(grad, position, False)
+            self.engine.link(param, position, self.options["precision"]).take(grad, position, False)
             for position, (param, grad) in enumerate(zip(self.params, grads, strict=True))
         ]
 
@@ -310,7 +310,7 @@ class Descent:
         """
         engine, jobs = self.engine, self.jobs(self.params)
         saved = [
-            (job.owner.form, job.param.copy(), dict(job.owner.entries), copy.deepcopy(job.extra))
+            (job.form, job.param.copy(), dict(job.entries), copy.deepcopy(job.extra))
             for job in jobs
         ]
 

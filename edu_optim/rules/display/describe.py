@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..symbol import is_scalar
-from ..trace import Trace
-from ..tracer import Tracer
+from ..tracer import Trace, Tracer
 from .terms import Log, Quantity, Term, following_math, term
 
 

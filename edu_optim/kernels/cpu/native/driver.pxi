@@ -1,5 +1,12 @@
 # One call for all tensors of a step: check every array, release the GIL, share out the chunks.
 
+cdef inline Py_ssize_t size_of(cnp.ndarray array) noexcept:
+    cdef Py_ssize_t size = 1, axis
+    for axis in range(array.ndim):
+        size *= array.shape[axis]
+    return size
+
+
 cdef char* address(array, Py_ssize_t size, int item_size, bint writable) except? NULL:
     """The memory of an array, once it is known to be what the loops take it for."""
     if not cnp.PyArray_Check(array):
@@ -9,7 +16,7 @@ cdef char* address(array, Py_ssize_t size, int item_size, bint writable) except?
         raise ValueError("The CPU kernels need contiguous, aligned arrays in native byte order.")
     if writable and not cnp.PyArray_ISWRITEABLE(checked):
         raise ValueError(f"An array of shape {array.shape} is read-only and cannot be updated.")
-    if cnp.PyArray_SIZE(checked) != size or cnp.PyArray_ITEMSIZE(checked) != item_size:
+    if size_of(checked) != size or cnp.PyArray_ITEMSIZE(checked) != item_size:
         raise ValueError(
             f"Expected {size} elements of {item_size} bytes, but got an array of shape "
             f"{array.shape} and dtype {array.dtype}."
@@ -20,7 +27,7 @@ cdef char* address(array, Py_ssize_t size, int item_size, bint writable) except?
 cdef fill_job(Job* job, given, tuple names, bint wide_grad, uint64_t seed, uint64_t step):
     cdef const KernelFields* k = job.kernel
     param, rows = given.param, given.rows
-    cdef Py_ssize_t size = cnp.PyArray_SIZE(<cnp.ndarray?>param), grad_size = size
+    cdef Py_ssize_t size = size_of(<cnp.ndarray?>param), grad_size = size
     cdef dict state = given.state
     cdef int a
     job.size, job.wide_grad, job.sparse = size, wide_grad, rows is not None

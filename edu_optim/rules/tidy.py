@@ -3,28 +3,22 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, NamedTuple
+import itertools
+from typing import Any
 
 from .program import Line, Program
 
 
-class Trace(NamedTuple):
-    """What one call of a rule asks for."""
-
-    program: Program
-    scalars: list[float]
-    arrays: tuple[str, ...]  # the names of the state arrays that the program uses, in its order
-    numbers: dict[str, Any]  # the new values of the scalar state
-
-
 @functools.lru_cache(maxsize=1024)
 def tidy(
-    names: tuple[str, ...], lines: tuple[tuple[Any, ...], ...], results: tuple[int, ...]
+    names: tuple[str, ...], words: tuple[Any, ...], results: tuple[int, ...]
 ) -> tuple[Program, tuple[str, ...], tuple[int, ...]]:
     """The Program of a tape, the names of the state arrays it keeps, and its scalars' positions.
 
     State that is returned as it came, and never read, is not kept, and so takes no memory.
     """
+    starts = [at for at, word in enumerate(words) if isinstance(word, str)]
+    lines = [words[start:end] for start, end in itertools.pairwise([*starts, len(words)])]
     arrays = 2 + len(names)
     new_state = dict(enumerate(results[1:], start=2))
     changed = {state: result for state, result in new_state.items() if result != state}

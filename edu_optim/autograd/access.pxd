@@ -1,0 +1,2 @@
+cpdef array_of(x)
+cpdef gradient_of(x)

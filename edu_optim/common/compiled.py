@@ -1,0 +1,58 @@
+"""The modules that every step runs through. They are plain Python, which Cython also compiles.
+
+The `.pxd` file beside each tells Cython its types. Python prefers the compiled twin, unless
+`use_plain_python` is called first.
+"""
+
+from __future__ import annotations
+
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from typing import Any
+
+MODULES = (
+    "edu_optim.common.interrupts",
+    "edu_optim.optim.engine.base",
+    "edu_optim.optim.engine.rule_engine",
+    "edu_optim.kernels.cpu.executor",
+    "edu_optim.rules.symbol",
+    "edu_optim.rules.tracer",
+    "edu_optim.kernels.work",
+    "edu_optim.autograd.access",
+    "edu_optim.step.plan",
+    "edu_optim.step.commit",
+    "edu_optim.optim.engine.link",
+)
+_ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+
+
+def path_of(module: str, suffix: str = ".py") -> str:
+    return os.path.join(_ROOT, *module.split(".")) + suffix
+
+
+def reason_for_plain_python() -> str | None:
+    """The twins share C structures, so either all are used or none is."""
+    if os.environ.get("EDU_OPTIM_PLAIN_PYTHON", "0") not in ("", "0"):
+        return "EDU_OPTIM_PLAIN_PYTHON is set"
+    is_checkout = os.path.exists(os.path.join(_ROOT, "setup.py"))
+    for module in MODULES:
+        twin = path_of(module, importlib.machinery.EXTENSION_SUFFIXES[0])
+        if not os.path.exists(twin):
+            return f"{module} is not built"
+        if is_checkout and os.path.getmtime(path_of(module)) > os.path.getmtime(twin):
+            return f"{module} was edited after it was built"
+    return None
+
+
+class _PlainPython:
+    @staticmethod
+    def find_spec(name: str, *_: Any) -> Any:
+        if name in MODULES:
+            return importlib.util.spec_from_file_location(name, path_of(name))
+        return None
+
+
+def use_plain_python() -> None:
+    sys.meta_path.insert(0, _PlainPython)  # type: ignore[arg-type]

@@ -1,0 +1,12 @@
+cimport cython
+
+cdef class Job:
+    cdef public object param, storage, extra, steps, position, grad, gradient, rows, layout
+    cdef public dict state, numbers
+    cdef public Job origin
+    cpdef keep(self, Job done, step, dict numbers)
+
+@cython.final
+cdef class Batch:
+    cdef public object trace, program, scalars, storage, gradient, seed, step
+    cdef public list jobs
