@@ -1,9 +1,12 @@
 # Every target sets up what it needs in .venv. You need Python 3.11+ and a C compiler.
 PYTHON ?= python3
 BIN := .venv/bin
-BUILD_INPUTS := setup.py pyproject.toml $(wildcard edu_optim/kernels/cpu/native/*.p[xy][ix])
+# The build also compiles some plain Python: see edu_optim/common/compiled.py.
+TWINS := $(shell $(PYTHON) edu_optim/common/compiled.py)
+BUILD_INPUTS := setup.py pyproject.toml $(TWINS) $(shell find edu_optim -name '*.px[di]' -o -name '*.h') \
+	edu_optim/kernels/printer.py edu_optim/kernels/cpu/source.py edu_optim/kernels/cpu/prebuilt.py
 
-.PHONY: demo docs notebooks test-book test test-peers test-gpu test-gpu-stand-in bench-gpu lint bench fused clean
+.PHONY: demo docs notebooks test-book test test-peers test-gpu test-gpu-stand-in bench-gpu lint bench clean
 
 demo: .venv/built
 	$(BIN)/edu-optim demo
@@ -21,7 +24,7 @@ test-book: docs .venv/extra-test .venv/extra-test-book
 	$(BIN)/pytest tests/book
 
 test: .venv/extra-test
-	$(BIN)/pytest -m "not peer"
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -m "not peer" --numprocesses=2
 
 test-peers: .venv/extra-test .venv/extra-peers
 	$(BIN)/pytest -m peer
@@ -38,6 +41,7 @@ lint: .venv/extra-test
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python tests/layout.py
 
 # These two variables pin OpenBLAS to an older, slower kernel on some machines.
 bench: .venv/extra-peers
@@ -50,11 +54,8 @@ bench-gpu: .venv/extra-gpu
 	.venv/torch-cuda/bin/python -m pip install --quiet torch==2.13.0 numpy
 	$(BIN)/python tests/benchmarks/gpu.py --torch-python .venv/torch-cuda/bin/python $(ARGS)
 
-fused: .venv/built
-	$(BIN)/python -m edu_optim.kernels.fuse
-
 clean:
-	rm -rf .venv build dist docs/_build *.egg-info edu_optim/kernels/cpu/native/*.so
+	rm -rf .venv build dist docs/_build *.egg-info $$(find edu_optim -name '*.so')
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "edu_optim needs Python 3.11 or newer. Try: make PYTHON=python3.12")'

@@ -7,6 +7,7 @@ import importlib
 import io
 import multiprocessing
 import os
+import shlex
 import signal
 import sys
 import threading
@@ -23,6 +24,8 @@ from .kernels.cpu import machine
 
 if TYPE_CHECKING:
     from .lab import Comparison
+
+NO_COMPILER = "none, so they run on the interpreter (see CC and EDU_OPTIM_COMPILE)"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -43,7 +46,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options.add_argument(
         "--steps", type=_count, default=3000, help="of each run (default: %(default)s)"
     )
-    commands.add_parser("info", help="show the version, instruction set, OpenMP, threads and GPU")
+    commands.add_parser(
+        "info", help="show the version, instruction set, threads, compiler, cache and GPU"
+    )
     given = parser.parse_args(arguments)
     try:
         return demo(given.out, given.steps) if given.command == "demo" else info()
@@ -53,12 +58,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def info() -> int:
+    from .common.compiled import reason_for_plain_python
     from .kernels import cuda
+    from .kernels.cpu import cache, compiler, prebuilt
 
+    command, plain = compiler.command(), reason_for_plain_python()
     print(f"edu_optim {__version__}")
     print(f"instruction set: {machine.instruction_set}")
     print(f"OpenMP: {'yes' if machine.HAS_OPENMP else 'no (this is a serial build)'}")
     print(f"threads: {get_num_threads()}")
+    print(f"tracer and planner: {f'plain Python ({plain})' if plain else 'compiled'}")
+    print(f"built-in loops: {len(set(prebuilt.loops()))}")
+    print(f"compiler for other rules: {shlex.join(command) if command else NO_COMPILER}")
+    print(f"cache of their loops: {cache.describe()}")
     print(f"GPU: {cuda.describe()}")
     return 0
 

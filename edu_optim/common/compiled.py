@@ -1,6 +1,6 @@
 """The modules that every step runs through. They are plain Python, which Cython also compiles.
 
-The `.pxd` file beside each tells Cython its types. Python prefers the compiled twin, unless
+A `.pxd` file beside one tells Cython its types. Python prefers the compiled twin, unless
 `use_plain_python` is called first.
 """
 
@@ -12,19 +12,12 @@ import os
 import sys
 from typing import Any
 
-MODULES = (
-    "edu_optim.common.interrupts",
-    "edu_optim.optim.engine.base",
-    "edu_optim.optim.engine.rule_engine",
-    "edu_optim.kernels.cpu.executor",
-    "edu_optim.rules.symbol",
-    "edu_optim.rules.tracer",
-    "edu_optim.kernels.work",
-    "edu_optim.autograd.access",
-    "edu_optim.step.plan",
-    "edu_optim.step.commit",
-    "edu_optim.optim.engine.link",
-)
+_NAMES = """
+common.interrupts  rules.symbol  rules.tracer  kernels.work  kernels.cpu.executor  step.plan
+step.commit  autograd.access  autograd.graph  autograd.operation  optim.engine.base
+optim.engine.link  optim.engine.rule_engine
+"""
+MODULES = [f"edu_optim.{name}" for name in _NAMES.split()]
 _ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 
 
@@ -55,4 +48,8 @@ class _PlainPython:
 
 
 def use_plain_python() -> None:
-    sys.meta_path.insert(0, _PlainPython)  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _PlainPython)
+
+
+if __name__ == "__main__":  # for the Makefile
+    print(*(os.path.relpath(path_of(module)) for module in MODULES))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import warnings
 
-_INSIDE = (__name__.partition(".")[0] + ".", "collections.abc", "contextlib")
+_INSIDE = (__name__.partition(".")[0] + ".", "collections.abc", "contextlib", "numpy._core")
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

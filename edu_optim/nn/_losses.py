@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -12,6 +11,7 @@ from ..autograd.data import as_indices, check_device, check_range, in_range
 from ..autograd.operation import Array, Result, differentiable
 from ..autograd.ops.elementwise import logistic
 from ..common.limits import check_choice
+from ..common.warn import warn
 from ..formats import Format
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
@@ -27,10 +27,9 @@ def _reduce(losses: Array, reduction: str, backward: Any) -> Result:
 
 def _difference(input: Array, target: Array) -> Array:
     if np.ndim(target) and np.shape(target) != np.shape(input):
-        warnings.warn(
+        warn(
             f"The input has shape {np.shape(input)} and the target {np.shape(target)}, so they are "
             "broadcast against each other, which is rarely meant. Reshape one to match the other.",
-            stacklevel=5,
         )
     return np.subtract(input, target, dtype=np.result_type(input, 0.0))
 

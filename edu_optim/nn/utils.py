@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from ..autograd import SparseGrad, Tensor, array_of, positions_of, wide_array, writes_of
 from ..common.limits import ABOVE_ZERO, ZERO_OR_MORE
 from ..common.norms import dot
+from ..common.warn import warn
 from ..formats import float64
 from ..kernels import narrow, sum_rows
 from ..kernels.device import any_array
@@ -49,7 +49,7 @@ def clip_grad_norm_(
         )
         if error_if_nonfinite:
             raise RuntimeError(message)
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
+        warn(message, RuntimeWarning)
         return Tensor(peak, float64)
 
     # In units of about the peak no power overflows or vanishes. A power of two divides exactly.

@@ -8,6 +8,8 @@ import pytest
 import edu_optim as eo
 from edu_optim.dialects import _variants
 from edu_optim.rules import Rule, Start, formulas, tracer_of
+from edu_optim.rules.display.text import scalar_sources
+from edu_optim.rules.formulas import asgd
 
 BUILT_IN = [v for v in (vars(formulas) | vars(_variants)).values() if isinstance(v, Rule)]
 
@@ -77,6 +79,9 @@ def test_options_choose_the_branch():
         ("np.float64(3) * a * g", "3 a g_t"),
         ("np.maximum(a, g)", r"\operatorname{max}(a,\ g_t)"),
         ("min(a, 1 / step) * g", r"\operatorname{min}\left(a,\ \frac{1}{t}\right) g_t"),
+        ("(1 + math.cos(step)) * g", r"(1 + \operatorname{cos}(t)) g_t"),
+        ("1 / max(1, step - 5) * g", r"\frac{1}{\operatorname{max}(1,\ t - 5)} g_t"),
+        ("(a if isinstance(a, float) else b) * g", "a g_t"),
         ("(g > 0) * abs(g)", r"\mathbf{1}[g_t > 0] \left|g_t\right|"),
         (
             "np.where(g < a, 0, np.where(g > 1, 1, g))",
@@ -96,11 +101,97 @@ def test_notation(expression, expected):
         ("(1 - math.erf(a * b))", "a, b"),
         ("__import__('math').sqrt(1 - a**step)", "a, t"),
         ("np.float32(b)", "b"),
+        ("np.mean([a, b])", "a, b"),
+        ("math.factorial(round(b))", "b"),
+        ("float(f'{a:.1f}')", "a"),
+        ("a.real", "a"),
     ],
 )
 def test_a_number_that_cannot_be_followed_is_not_passed_off_as_a_constant(number, inputs):
     note = r"c_{1} &: \text{a number that the code works out from } "
     assert typed(f"{number} * g + 3") == f"c_{{1}} g_t + 3 ; {note}{inputs}"
+
+
+def test_constants_stay_constants_beside_numbers_that_cannot_be_followed():
+    formula, first, second = typed("float(a) * g + 0.3 * p + math.pi + float(b)").split(" ; ")
+    assert formula == r"c_{1} g_t + 0.3 \theta_{t-1} + \pi + c_{2}"
+    assert first.endswith("} a, b") and second.endswith("} a, b")
+
+
+def test_a_whole_number_is_not_taken_for_a_literal_that_it_equals():
+    assert typed("int(k) * g + 3", "*, k=3").startswith("c_{1} g_t")
+
+
+def test_a_literal_that_min_chooses_is_not_a_constant():
+    assert typed("min(1, float(step) / 10) * g").startswith(r"\operatorname{min}(1,\ c_{1}) g_t")
+
+
+def test_a_helper_in_another_module_is_followed():
+    @eo.rule
+    def borrowed(p, g, *, step):
+        return asgd(p, g, p, 0.5, 0.5, step=step, t0=5)[3] * g
+
+    assert r"\operatorname{max}(1,\ t - 5)" in borrowed.latex()
+
+
+def sources(rule, **options):
+    tracer = tracer_of(rule)
+    return scalar_sources(tracer, options, 1, {}, tracer.trace(options, 1, {}).scalars)
+
+
+def test_scalars_are_shown_by_value_if_they_cannot_be_worked_out_again():
+    draws = iter(range(1, 9))
+
+    @eo.rule
+    def drawing(p, g, *, lr):
+        return p - lr * next(draws) * g
+
+    @eo.rule
+    def strict(p, g, *, lr):
+        return p - float.__mul__(lr, 2.0) * g
+
+    assert sources(drawing, lr=0.5) == ["0.5"]
+    assert sources(strict, lr=0.5) == ["1.0"]
+
+
+CHAINS = {
+    "sum": lambda x, a: x + a,
+    "root": lambda x, a: np.sqrt(x),
+    "reused": lambda x, a: x * x + x,
+    "doubled": lambda x, a: x + x,
+    "compared": lambda x, a: np.maximum(x < x, x < x) + x,
+    "chosen": lambda x, a: np.where(x > a, a, x),
+    "escaping": lambda x, a: x + math.erf(a),
+}
+
+
+@pytest.mark.parametrize("on_scalars", [False, True], ids=["arrays", "scalars"])
+@pytest.mark.parametrize("link", CHAINS.values(), ids=CHAINS)
+def test_a_long_rule_prints_in_short_lines(link, on_scalars):
+    @eo.rule
+    def long(p, g, *, a=0.5):
+        x = a if on_scalars else g
+        for _ in range(2000):
+            x = link(x, a)
+        return p - x * g
+
+    text = long._repr_latex_()
+    assert len(text) < 2000 * 200
+    assert max(len(line) for line in text.split("\n") if "when" not in line) < 5000
+    assert all(len(source) < 100 for source in sources(long, a=0.5))
+
+
+def test_a_long_formula_defines_each_name_before_it_is_used():
+    @eo.rule
+    def long(p, g):
+        for _ in range(100):
+            g = g * g + g
+        return p - g
+
+    *_, before, last, param = lines(long)
+    assert before.startswith(r"\xi_{89,t} &= ")
+    assert last == r"\xi_{90,t} &= \xi_{89,t}^2 + \xi_{89,t}"
+    assert param == r"\theta_t &= \theta_{t-1} - (\xi_{90,t}^2 + \xi_{90,t})"
 
 
 def test_every_branch_on_the_step_is_shown_with_its_condition():

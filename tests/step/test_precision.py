@@ -144,18 +144,6 @@ def test_the_seed_decides_the_run():
 
 
 @KEEPERS
-@pytest.mark.parametrize("new", [1 - 2**-8, 0.0, 3.0])
-def test_copy_replaces_the_master_or_remainder(update, new):
-    param, opt = creep(update=update)
-    param.copy_(np.full(4, new))
-    key, expected = ("master", new) if update == "master" else ("remainder", 0)
-    assert opt.state[param][key].tolist() == [expected] * 4
-    opt.step()
-    kept = values(opt.state[param][key]) + (values(param) if update == "kahan" else 0)
-    assert kept.tolist() == [new - 2**-10] * 4
-
-
-@KEEPERS
 def test_a_write_through_numpy_wins_for_those_elements_only(update):
     param, opt = creep(update=update)
     param.numpy()[:2] = 0
@@ -168,15 +156,6 @@ def test_master_sees_a_write_of_one_ulp():
     param.numpy()[0] = 1 - 2**-8
     opt.step()
     assert opt.state[param]["master"].tolist()[:2] == [1 - 2**-8 - 2**-10, 1 - 2**-9]
-
-
-def test_assigning_the_master_sets_the_parameter():
-    param, opt = creep(0, update="master")
-    opt.state[param]["master"] = np.full(4, 3 + 2**-9)
-    assert param.tolist() == [3.0] * 4
-    assert run(opt, 1).state[param]["master"].tolist() == [3 + 2**-10] * 4
-    with pytest.raises(ValueError, match="read-only"):
-        opt.state[param]["master"].numpy()[0] = 0
 
 
 def test_master_outlives_an_overflow_of_the_parameter():

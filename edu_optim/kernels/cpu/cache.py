@@ -65,6 +65,16 @@ def add(library: Path, loop: Loop, instruction_set: str) -> Path | None:
     return find(loop, instruction_set)
 
 
+def describe() -> str:
+    if (where := folder()) is None:
+        return "off"
+    with contextlib.suppress(OSError):
+        if not is_private(where):
+            return f"{where}, not used: it must be yours, and nobody else may write to it"
+    sizes = [status.st_size for status in entries(where).values()]
+    return f"{where}, {len(sizes)} loop(s), {sum(sizes) / 2**20:.1f} of {MOST_BYTES >> 20} MiB"
+
+
 def entries(where: Path) -> dict[Path, os.stat_result]:
     found = {}
     for path in where.glob(f"{PREFIX}*"):

@@ -59,11 +59,11 @@ def _collect() -> None:
     build, _build = _build, None
     key = build.loop, build.instruction_set
     # From the cache if it takes it, since some systems run nothing from their temporary folder
-    if not (
-        build.library
-        and (_load(cache.add(build.library, *key), *key) or _load(build.library, *key))
-    ):
-        failures[build.loop.name, build.instruction_set] = build.problem or "it could not be loaded"
+    entry = build.library and cache.add(build.library, *key)
+    if not (_load(entry, *key) or _load(build.library, *key)):
+        failures[build.loop.name, build.instruction_set] = build.problem or "it does not load"
+        with contextlib.suppress(OSError):
+            os.unlink(entry or "")
     build.discard()
 
 

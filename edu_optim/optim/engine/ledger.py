@@ -49,7 +49,8 @@ class Ledger(Engine):
         with contextlib.suppress(KeyError, TypeError, ValueError):
             position, group = self.find(param)
             self.check_option("precision", group["precision"])
-            self.link(param, position, group["precision"])
+            if param in self.state:
+                self.link(param, position, group["precision"])
 
     def assign(self, param: Tensor, values: dict[str, Any], put: Callable[[], Any]) -> None:
         """Check `values` for a parameter's state, and only then `put` them there."""

@@ -320,7 +320,7 @@ class Descent:
                     array_of(form.param)[...] = value
                     writes_of(form.param).mark()
                     if extra is not None:
-                        array_of(entries[form.storage.extra_name])[...] = extra
+                        array_of(entries[str(form.storage.extra_name)])[...] = extra
                     engine.adopt(form, entries)
                     if not entries:
                         del engine.state[form.param]

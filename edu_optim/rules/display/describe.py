@@ -2,118 +2,96 @@
 
 from __future__ import annotations
 
-import contextlib
+import copy
+import functools
+import math
+import types
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..symbol import is_scalar
-from ..tracer import Trace, Tracer
-from .terms import Log, Quantity, Term, following_math, term
+from ..tracer import Tracer
+from .quantity import Log, Quantity
+from .terms import Term, term
+
+# These return a bare number, whatever they are given, so the rule gets stand-ins for them.
+NAMES: dict[Any, str] = {min: "minimum", max: "maximum", math.pow: "power", math.fabs: "absolute"}
+for _name in ("sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "floor", "ceil"):
+    NAMES[getattr(math, _name)] = _name
 
 
 class Description(NamedTuple):
-    trace: Trace
-    values: list[Term]  # of the Program, by number
+    conditions: tuple[Term, ...]  # under which the rule takes this path
+    scalars: list[tuple[Any, Term]]  # of the Program: each value, and how it was worked out
     state: dict[str, Term]  # the new value of all state that changes, in the rule's order
-    log: Log
-
-    @property
-    def param(self) -> Term:
-        return self.values[self.trace.program.results[0]]
-
-    @property
-    def path(self) -> tuple[str, ...]:
-        """The same for two calls that did the same operations, whatever their numbers."""
-        return self.trace.program.digest, *self.log.operations
+    param: Term
 
 
-class Describer:
-    """Traces a rule on Quantities, under one set of options.
+def describe(
+    rule: Tracer, options: Mapping[str, Any], step: int, state: Mapping[str, Any]
+) -> Description:
+    log = Log()
 
-    A call such as `float(lr)` gives a bare number, which would pass for a constant. So each input
-    is nudged in turn, and a number that moves with it is marked as unknown.
-    """
+    def quantity(value: Any, *name: Any) -> Any:
+        is_number = is_scalar(value) and not isinstance(value, bool | np.bool_)
+        return Quantity(value, term(*name), log) if is_number else value
 
-    def __init__(self, rule: Tracer, options: Mapping[str, Any]) -> None:
-        self._rule, self._options = rule, options
-        self._unknown: dict[Any, dict[int, list[Term]]] = {}  # for each path through the code
+    given = {
+        name: tuple(quantity(part, "option", name, n) for n, part in enumerate(value))
+        if type(value) in (tuple, list)
+        else quantity(value, "option", name, None)
+        for name, value in options.items()
+    }
+    numbers = {
+        name: quantity(state.get(name, rule.starts[name].resolve(options)), "scalar state", name)
+        for name in rule.scalar_names
+    }
+    rule = Tracer(_with_stand_ins(rule.function, log, {}))
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        trace = rule.trace(given, quantity(step, "step"), {**state, **numbers})
 
-    def __call__(self, step: int, state: Mapping[str, Any]) -> Description:
-        call = _Call(self._rule, self._options, step, state)
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            first = call.run({}, {})
-            if first.path not in self._unknown:
-                self._unknown[first.path] = _find_unknown(call, first)
-            return call.run({}, self._unknown[first.path])
-
-
-def _find_unknown(call: _Call, first: Description) -> dict[int, list[Term]]:
-    unknown: dict[int, list[Term]] = {}
-    for leaf, value in call.inputs.items():
-        moved: set[int] = set()
-        for nudged in _near(value):
-            with contextlib.suppress(Exception):  # the rule need not accept the nudged value
-                moved.update(_moved(first, call.run({leaf: nudged}, {})))
-        for position in moved:
-            unknown.setdefault(position, []).append(leaf)
-    return unknown
-
-
-def _near(value: Any) -> tuple[Any, ...]:
-    if isinstance(value, int):
-        return value + 1, 2 * value, 2
-    return (value * 0.99, value / 2) if value else (2**-10,)
+    scalars = [(scalar, log.term_of(scalar)) for scalar in trace.scalars]
+    values = [term("param"), term("grad"), *(term("state", name) for name in trace.arrays)]
+    values += [value for _, value in scalars]
+    for operation, arguments in trace.program.lines:
+        values.append(term(operation, *(values[n] for n in arguments)))
+    param, *arrays = (values[n] for n in trace.program.results)
+    new = dict(zip(trace.arrays, arrays, strict=True))
+    new |= {name: log.term_of(number) for name, number in trace.numbers.items()}
+    changed = {n: new[n] for n in rule.starts if n in new and new[n].arguments != (n,)}
+    return Description(tuple(log.conditions), scalars, changed, param)
 
 
-def _moved(a: Description, b: Description) -> Iterator[int]:
-    if a.path == b.path:
-        pairs = enumerate(zip(a.log.numbers, b.log.numbers, strict=True))
-        yield from (position for position, (x, y) in pairs if repr(x) != repr(y))
+def _with_stand_ins(value: Any, log: Log, seen: dict[int, Any]) -> Any:
+    """What a rule sees in place of `value`. The user's own functions are copied, never changed."""
+    log.literals.add(id(value))
+    if value is math:
+        return types.SimpleNamespace(
+            **{k: _with_stand_ins(x, log, seen) for k, x in vars(math).items()}
+        )
+    if isinstance(value, types.BuiltinFunctionType) and value in NAMES:
+        return functools.partial(_follow, value, log)
+    if id(value) in seen:
+        return seen[id(value)]
+    if isinstance(value, types.FunctionType):
+        names, code = {"min": min, "max": max, **value.__globals__}, value.__code__
+        twin = seen[id(value)] = types.FunctionType(
+            code, names, None, value.__defaults__, value.__closure__
+        )
+        twin.__kwdefaults__, twin.__dict__ = value.__kwdefaults__, value.__dict__
+        log.literals.update(map(id, code.co_consts))
+        names |= {n: _with_stand_ins(names[n], log, seen) for n in code.co_names if n in names}
+    elif isinstance(getattr(value, "_tracer", None), Tracer):  # a rule that this one calls
+        seen[id(value)] = copy.copy(value)
+        seen[id(value)].__wrapped__ = _with_stand_ins(value.__wrapped__, log, seen)
+    return seen.get(id(value), value)
 
 
-class _Call:
-    def __init__(
-        self, rule: Tracer, options: Mapping[str, Any], step: int, state: Mapping[str, Any]
-    ) -> None:
-        self.rule, self.options, self.step = following_math(rule, {}), options, step
-        self.state = {n: rule.starts[n].resolve(options) for n in rule.scalar_names} | {**state}
-        self.inputs: dict[Term, Any] = {}  # each scalar that the rule is given, once it has run
-        self.function, self.rule.function = self.rule.function, self._keep_result
-
-    def _keep_result(self, *arguments: Any, **keywords: Any) -> Any:
-        self.returned = self.function(*arguments, **keywords)
-        return self.returned
-
-    def run(self, nudged: Mapping[Term, Any], unknown: Mapping[int, list[Term]]) -> Description:
-        log = Log(unknown)
-
-        def quantity(value: Any, *name: Any) -> Any:
-            if not is_scalar(value) or isinstance(value, bool | np.bool_):
-                return value
-            leaf = term(*name)
-            self.inputs[leaf] = value
-            return Quantity(nudged.get(leaf, value), leaf, log)
-
-        options = {
-            name: tuple(quantity(part, "option", name, n) for n, part in enumerate(value))
-            if type(value) in (tuple, list)
-            else quantity(value, "option", name, None)
-            for name, value in self.options.items()
-        }
-        numbers = {n: quantity(self.state[n], "scalar state", n) for n in self.rule.scalar_names}
-        trace = self.rule.trace(options, quantity(self.step, "step"), self.state | numbers)
-
-        values = [term("param"), term("grad"), *(term("state", name) for name in trace.arrays)]
-        values += map(log.term_of, trace.scalars)
-        for operation, arguments in trace.program.lines:
-            values.append(term(operation, *(values[n] for n in arguments)))
-        new = {
-            name: values[n] for name, n in zip(trace.arrays, trace.program.results[1:], strict=True)
-        }
-        returned = dict(zip(self.rule.starts, self.rule.checked(self.returned)[1:], strict=True))
-        new |= {name: log.term_of(returned[name]) for name in numbers}
-        changed = [name for name in returned if name in new and new[name].arguments != (name,)]
-        return Description(trace, values, {name: new[name] for name in changed}, log)
+def _follow(function: Callable[..., Any], log: Log, *operands: Any, **keywords: Any) -> Any:
+    is_constant = not log.escaped and Quantity not in map(type, operands)
+    if keywords or is_constant or not all(map(is_scalar, operands)):
+        return function(*operands, **keywords)
+    return log.apply(NAMES[function], function, *operands)

@@ -9,7 +9,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ..tracer import Tracer
-from .describe import Describer, Description
+from .describe import Description, describe
 from .notation import RELATIONS, Notation
 from .terms import Term, term
 
@@ -49,9 +49,9 @@ def _branches(rule: Tracer, options: Mapping[str, Any], only_step: int | None) -
     """The different formulas that the rule follows as the steps go by."""
     found: dict[tuple[Term, ...], Branch] = {}
     steps = [only_step] if only_step else STEPS if rule.takes_step else [2]
-    is_first, describe = only_step == 1, Describer(rule, options)
+    is_first = only_step == 1
     for step, state in itertools.product(steps, [{}] if is_first else _later_states(rule, options)):
-        branch = _branch(rule, describe(step, state), is_first)
+        branch = _branch(rule, describe(rule, options, step, state), is_first)
         if found.setdefault(branch.conditions, branch) != branch or len(found) > MOST_BRANCHES:
             raise ValueError(
                 f"The formula of {rule.name} keeps changing with the step. Choose one, as in "
@@ -69,7 +69,7 @@ def _later_states(rule: Tracer, options: Mapping[str, Any]) -> list[dict[str, An
 
 
 def _branch(rule: Tracer, call: Description, is_first: bool) -> Branch:
-    conditions = call.log.conditions
+    conditions = list(call.conditions)
     if any(rule.starts[name].value is None for name in call.state):  # so step 1 is special
         conditions.append(term("equal" if is_first else "greater", term("step"), term("number", 1)))
     return Branch(tuple(dict.fromkeys(conditions)), tuple(call.state.items()), call.param)

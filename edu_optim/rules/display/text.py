@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..tracer import Tracer
-from .describe import Describer
+from .describe import describe
 from .terms import Term
 
 # operation -> (its sign, how tightly it binds)
@@ -37,33 +37,27 @@ def operation_text(operation: str, operands: Sequence[str]) -> str:
 
 
 def scalar_sources(
-    tracer: Tracer, options: Mapping[str, Any], step: int, state: Mapping[str, Any], scalars: Any
+    tracer: Tracer,
+    options: Mapping[str, Any],
+    step: int,
+    state: Mapping[str, Any],
+    scalars: Sequence[Any],
 ) -> list[str]:
     """How each scalar is worked out, or just its value if another call does not repeat it."""
     plain = [repr(float(scalar)) for scalar in scalars]
     try:
-        again = Describer(tracer, options)(step, state)
+        again = describe(tracer, options, step, state).scalars
     except Exception:  # the rule insists on real floats, say
         return plain
-    if [repr(float(scalar)) for scalar in again.trace.scalars] != plain:
+    if [repr(float(scalar)) for scalar, _ in again] != plain:
         return plain
-    program = again.trace.program
-    return [term_text(value) for value in again.values[program.arrays : program.first_line]]
+    return [_source(value) for _, value in again]
 
 
-def term_text(value: Term) -> str:
-    """A scalar's term. Only a compound one has a space in it."""
+def _source(value: Term) -> str:
     if value.size > LONGEST or "unknown" in value.kinds:
-        return "a function of " + ", ".join(map(_written, _inputs(value, {})))
+        return "a function of " + ", ".join(map(_written, value.inputs))
     return _written(value)
-
-
-def _inputs(value: Term, seen: dict[Term, None]) -> list[Term]:
-    if value not in seen:
-        seen[value] = None
-        for part in value.parts:
-            _inputs(part, seen)
-    return [leaf for leaf in seen if not leaf.parts and leaf.operation != "number"]
 
 
 def _written(value: Term, at_least: int = 0) -> str:
