@@ -38,13 +38,12 @@ class RuleFollower:
     def before(self, plan: Plan) -> None:
         self.jobs, self.batches = [], []
         groups = dict.fromkeys(group for group, _ in plan.calls)
-        given: dict[int, Any] = {job.position: job for group in groups for job in group.jobs}
+        given = {job.position: job for group in groups for job in group.jobs}
         for batch, (group, _) in zip(plan.batches, plan.calls, strict=True):
             no_decay = decay_options(group.options)
             for job in batch.jobs:
-                track = self.books.track(
-                    given[job.position].tensor, group.precision, group.prepare is None
-                )
+                origin: Any = job.origin or job  # the front end's, which knows its tensor
+                track = self.books.track(origin.tensor, group.precision, group.prepare is None)
                 self._synchronize(track, given[job.position], job.extra, bool(no_decay))
                 grad, rows = self._take_gradient(
                     track, given[job.position] if group.prepare else job
