@@ -7,7 +7,6 @@ import importlib
 import io
 import multiprocessing
 import os
-import shlex
 import signal
 import sys
 import threading
@@ -24,8 +23,6 @@ from .kernels.cpu import machine
 
 if TYPE_CHECKING:
     from .lab import Comparison
-
-NO_COMPILER = "none, so they run on the interpreter (see CC and EDU_OPTIM_COMPILE)"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -62,14 +59,14 @@ def info() -> int:
     from .kernels import cuda
     from .kernels.cpu import cache, compiler, prebuilt
 
-    command, plain = compiler.command(), reason_for_plain_python()
+    plain = reason_for_plain_python()
     print(f"edu_optim {__version__}")
     print(f"instruction set: {machine.instruction_set}")
     print(f"OpenMP: {'yes' if machine.HAS_OPENMP else 'no (this is a serial build)'}")
     print(f"threads: {get_num_threads()}")
     print(f"tracer and planner: {f'plain Python ({plain})' if plain else 'compiled'}")
     print(f"built-in loops: {len(set(prebuilt.loops()))}")
-    print(f"compiler for other rules: {shlex.join(command) if command else NO_COMPILER}")
+    print(f"compiler for other rules: {compiler.describe(machine.instruction_set)}")
     print(f"cache of their loops: {cache.describe()}")
     print(f"GPU: {cuda.describe()}")
     return 0

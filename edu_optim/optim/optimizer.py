@@ -45,7 +45,7 @@ class Optimizer:
     Attributes:
         param_groups: One mapping of options for each group. Assign to it to change an option.
             A callable is a schedule. It is called with `steps`, and the option reads as its value.
-        state: A mapping for each parameter, of what the optimizer remembers about it.
+        state: A dict for each parameter, of what the optimizer remembers about it.
         steps: How many times `step` has finished.
 
     >>> class Descent(optim.Optimizer):

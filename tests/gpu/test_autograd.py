@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import models
 import numpy as np
 import pytest
-from autograd.test_gradients import each_row, evaluate, inputs_of, weights_for
 from helpers import assert_same_bits
+from operation_cases import each_row, evaluate, inputs_of, weights_for
 
 import edu_optim as eo
 from edu_optim import nn

@@ -97,6 +97,12 @@ def test_a_missing_or_broken_compiler(text, tmp_path):
     assert not [*tmp_path.glob("edu_optim-*"), *tmp_path.glob("cache/*")]
 
 
+def test_info_tries_the_compiler(tmp_path, monkeypatch):
+    assert "does not work" not in compiler.describe("baseline")
+    monkeypatch.setenv("CC", fake_compiler(tmp_path, "exit 3"))
+    assert compiler.describe("baseline").endswith("does not work: it failed with status 3")
+
+
 def test_no_step_waits_for_the_compiler_and_it_is_stopped_at_exit(tmp_path):
     cc = fake_compiler(
         tmp_path, f"echo $$ > {tmp_path}/new; mv {tmp_path}/new {tmp_path}/pid; sleep 999"

@@ -76,11 +76,15 @@ def test_an_interrupt_keeps_an_older_figure(tmp_path, monkeypatch, capsys):
     assert old.read_bytes() == b"old" and "Interrupted" in capsys.readouterr().err
 
 
-def test_info(capsys):
+def test_info(capsys, monkeypatch, tmp_path):
+    monkeypatch.setenv("EDU_OPTIM_COMPILE", "off")
+    monkeypatch.setenv("EDU_OPTIM_CACHE", str(tmp_path))
     eo.set_num_threads(1)
     assert cli.main(["info"]) == 0
     first, *lines = capsys.readouterr().out.splitlines()
     facts = dict(line.split(": ", 1) for line in lines)
     assert first == f"edu_optim {eo.__version__}"
-    assert list(facts) == ["instruction set", "OpenMP", "threads", "GPU"]
+    assert {"OpenMP", "tracer and planner", "built-in loops", "GPU"} < facts.keys()
+    assert facts["compiler for other rules"].startswith("none")
+    assert facts["cache of their loops"] == f"{tmp_path}, 0 loop(s), 0.0 of 32 MiB"
     assert (facts["instruction set"], facts["threads"]) == (machine.instruction_set, "1")

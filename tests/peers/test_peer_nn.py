@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from autograd.test_gradients import TABLE, evaluate, inputs_of, weights_for
 from models import MODELS, loss_of, random_batch
+from operation_cases import TABLE, evaluate, inputs_of, weights_for
 
 import edu_optim as eo
 

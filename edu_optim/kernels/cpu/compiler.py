@@ -29,6 +29,19 @@ def command() -> list[str] | None:
     return None
 
 
+def describe(instruction_set: str) -> str:
+    """The compiler, once it has been tried on a loop that does nothing."""
+    if (words := command()) is None:
+        return "none, so they run on the interpreter (see CC and EDU_OPTIM_COMPILE)"
+    build = Build(Loop("loop", "float", "void loop(const Span* span) {}\n"), instruction_set)
+    try:
+        while not build.has_ended():
+            time.sleep(0.01)
+    finally:
+        build.discard()
+    return shlex.join(words) + (f", which does not work: {build.problem}" if build.problem else "")
+
+
 class Build:
     """One loop on its way through the compiler. It ends with a `library`, or with a `problem`."""
 
@@ -46,9 +59,7 @@ class Build:
         if self._process is None or self._folder is None:
             return True
         if self._process.poll() is None:
-            self.problem = (
-                "the compiler took too long" if time.monotonic() > self._deadline else None
-            )
+            self.problem = "it took too long" if time.monotonic() > self._deadline else None
             return self.problem is not None
         if self._process.returncode == 0:
             self.library = self._folder / f"{self.loop.name}.so"
@@ -56,7 +67,7 @@ class Build:
             self._start()
             return False
         else:
-            self.problem = f"the compiler failed with status {self._process.returncode}"
+            self.problem = f"it failed with status {self._process.returncode}"
         return True
 
     def discard(self) -> None:
@@ -70,7 +81,7 @@ class Build:
     def _start(self) -> None:
         self._process, compiler = None, command()
         if compiler is None:
-            self.problem = "there is no compiler"
+            self.problem = "it is gone"
             return
         flags = [*FLAGS, *INSTRUCTION_SET_FLAGS[self.instruction_set], *self._tries.pop(0)]
         try:

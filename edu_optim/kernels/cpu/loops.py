@@ -20,7 +20,7 @@ from .source import Loop
 MOST_LINES = 2000  # a longer Program would keep the compiler busy for minutes
 
 _loaded: dict[tuple[str, str], int] = {}  # (name, instruction set) -> address
-failures: dict[tuple[str, str], str] = {}  # and why each of these could not be had
+failures: set[tuple[str, str]] = set()  # these are not tried again
 _build: Any = None  # the one compilation that is under way
 _lock = threading.Lock()
 
@@ -61,9 +61,9 @@ def _collect() -> None:
     # From the cache if it takes it, since some systems run nothing from their temporary folder
     entry = build.library and cache.add(build.library, *key)
     if not (_load(entry, *key) or _load(build.library, *key)):
-        failures[build.loop.name, build.instruction_set] = build.problem or "it does not load"
-        with contextlib.suppress(OSError):
-            os.unlink(entry or "")
+        failures.add((build.loop.name, build.instruction_set))
+        if entry:
+            entry.unlink(missing_ok=True)
     build.discard()
 
 
@@ -88,8 +88,10 @@ def _address(library: ctypes.CDLL | None, loop: Loop) -> int:
 @atexit.register
 def _at_exit() -> None:
     """Keep a finished loop for the next run, and stop the compiler if it is still going."""
-    if _build is not None:
-        _collect() if _build.has_ended() else _build.discard()
+    if _build is not None and _build.has_ended():
+        _collect()
+    elif _build is not None:
+        _build.discard()
 
 
 def _after_fork() -> None:

@@ -13,6 +13,10 @@ typedef struct {
     Codec param, state;
 } Layout;
 
+// The results of one block, numbered as the arrays are. The gradient's place takes the master copy
+// or the remainder.
+typedef real Results[MAX_ARRAYS][BLOCK];
+
 #ifdef __clang__
 #define EACH(i, from, to) _Pragma("clang loop unroll(full)") for (int i = from; i < to; i++)
 #else
@@ -36,26 +40,23 @@ INLINE void load(Layout layout, int narrow, const void* array, long turn, real* 
     }
 }
 
-INLINE void store(Layout layout, int narrow, Codec codec, void* array, long turn, real* x, u32 hash) {
+INLINE void store(Layout layout, int narrow, Codec codec, u32 hash, void* out, int turn, real* x) {
     if (narrow) {
         // A NaN that comes of bfloat16 inputs alone cannot carry, and needs no test.
         const int may_be_nan = !layout.narrow_grad || layout.update == MASTER
                                || (layout.arrays > 2 && !layout.narrow_state);
         const u32 first = round_bfloat16(codec, x[0], hash, may_be_nan);
         const u32 second = round_bfloat16(codec, x[1], (hash ^ hash >> 16) << 16, may_be_nan);
-        ((u32*)array)[turn] = first >> 16 | (second & 0xFFFF0000u);
+        ((u32*)out)[turn] = first >> 16 | (second & 0xFFFF0000u);
     } else {
-        EACH(k, 0, per_turn(layout)) ((real*)array)[turn * per_turn(layout) + k] = x[k];
+        EACH(k, 0, per_turn(layout)) ((real*)out)[turn * per_turn(layout) + k] = x[k];
     }
 }
 
-// The results of one block, numbered as the arrays are. The gradient's place takes the master copy
-// or the remainder.
-typedef real Results[MAX_ARRAYS][BLOCK];
-
-// Update one element, or two neighbours. Each array has a random stream of its own.
-INLINE void update_elements(Span span, Layout layout, Rule rule, long at, int turn, u32 pair, Results out) {
+// Update one element, or two neighbours, of the block that begins at element `start`.
+INLINE void update_elements(Span span, Layout layout, Rule rule, long start, int turn, Results out) {
     const int count = per_turn(layout), kahan = layout.update == KAHAN;
+    const long at = start / count + turn;
     real x[MAX_ARRAYS][2], extra[2];
 
     EACH(a, 0, layout.arrays) load(layout, is_narrow(layout, a), span.arrays[a], at, x[a]);
@@ -72,38 +73,47 @@ INLINE void update_elements(Span span, Layout layout, Rule rule, long at, int tu
         EACH(a, 0, layout.arrays) x[a][k] = values[a];
     }
 
-#define HASH(stream) mix(next_key(span.key, stream), pair)
-    store(layout, layout.narrow_param, layout.param, out[0], turn, x[0], HASH(0));
-    if (kahan) {  // what is left over, after what has just been stored
+    u32 hash[MAX_ARRAYS];  // each array has a random stream of its own
+    const u32 pair = spread((span.index + start) / 2) + spread(turn);
+    EACH(a, 0, layout.arrays) hash[a] = mix(next_key(span.key, a), pair);
+
+    store(layout, layout.narrow_param, layout.param, hash[0], out[0], turn, x[0]);
+    if (kahan) {  // the remainder is what the stored parameter leaves over
         load(layout, 1, out[0], turn, extra);
         EACH(k, 0, count) x[0][k] -= extra[k];
     }
-    if (layout.update != DIRECT) store(layout, kahan, layout.param, out[1], turn, x[0], HASH(1));
-    EACH(a, 2, layout.arrays) store(layout, layout.narrow_state, layout.state, out[a], turn, x[a], HASH(a));
+    if (layout.update != DIRECT) store(layout, kahan, layout.param, hash[1], out[1], turn, x[0]);
+    EACH(a, 2, layout.arrays) {
+        store(layout, layout.narrow_state, layout.state, hash[a], out[a], turn, x[a]);
+    }
 }
 
-INLINE void put(char* array, long start, const void* results, int size) {
+INLINE void copy_block(char* array, long start, int size, const void* results) {
+    u32* const block = (u32*)(array + start * size);
 #pragma omp simd
-    for (int i = 0; i < BLOCK * size / 4; i++) ((u32*)(array + start * size))[i] = ((const u32*)results)[i];
+    for (int i = 0; i < BLOCK * size / 4; i++) block[i] = ((const u32*)results)[i];
 }
 
 // A block is stored only when all of it is computed. If loads and stores took turns, the processor
 // would often mistake a load's address for the last store's, and wait for a division to end.
 INLINE void update_span(Span span, Layout layout, Rule rule) {
-    const int turns = BLOCK / per_turn(layout), extra_size = layout.update == KAHAN ? 2 : 4;
+    const int has_extra = layout.update != DIRECT, extra_size = layout.update == KAHAN ? 2 : 4;
     for (long start = 0; start < span.n; start += BLOCK) {
-        const u32 pair = spread((span.index + start) / 2);
-        Results out;
-        EACH(a, 0, layout.arrays) prefetch_bytes(span.upcoming[a] + start * size_of(layout, a), BLOCK * size_of(layout, a));
-        if (layout.update != DIRECT) prefetch_bytes(span.extra + start * extra_size + AHEAD, BLOCK * extra_size);
+        EACH(a, 0, layout.arrays) {
+            const int size = size_of(layout, a);
+            prefetch_bytes(span.upcoming[a] + start * size, BLOCK * size);
+        }
+        if (has_extra) prefetch_bytes(span.extra + start * extra_size + AHEAD, BLOCK * extra_size);
 
+        Results out;
+        const int turns = BLOCK / per_turn(layout);
 #pragma omp simd  // no turn depends on another, so several can share each vector instruction
         for (int turn = 0; turn < turns; turn++) {
-            const long at = start / per_turn(layout) + turn;
-            update_elements(span, layout, rule, at, turn, pair + spread(turn), out);
+            update_elements(span, layout, rule, start, turn, out);
         }
 
-        EACH(a, 0, layout.arrays) if (a != 1) put(span.arrays[a], start, out[a], size_of(layout, a));
-        if (layout.update != DIRECT) put(span.extra, start, out[1], extra_size);
+        copy_block(span.arrays[0], start, size_of(layout, 0), out[0]);
+        if (has_extra) copy_block(span.extra, start, extra_size, out[1]);
+        EACH(a, 2, layout.arrays) copy_block(span.arrays[a], start, size_of(layout, a), out[a]);
     }
 }

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from ...autograd import Swaps, Tensor, array_of, wrap
+from ...autograd import Swaps, Tensor
+from ...common.interrupts import Hold
 from ...formats import EXTRA_NAMES, Precision
 from ...rules import Tracer
-from ...step.extra import new_extra
 from .base import Engine, copy_on
 from .entries import Form
 from .link import Link
-from .low_part import LowPart, carried_over, reconciled
+from .low_part import LowPart, low_part_for
 from .method import Options
-from .state import ParameterState, State, put_entries, put_in
+from .state import ParameterState, State, put_entries, put_entry, put_in
 
 
 class Ledger(Engine):
@@ -39,8 +39,9 @@ class Ledger(Engine):
         if entries is not None and type(entries) not in (dict, ParameterState):
             entries = put_in(self.state, param, entries)
         own = ParameterState(self.state, param, {}) if entries is None else entries
-        new = self.links[param] = derived(self.form(param, position, precision), own, link)
-        new.joins = self.state if entries is None else None
+        with Hold():
+            new = self.links[param] = derived(self.form(param, position, precision), own, link)
+            new.joins = self.state if entries is None else None
         new.counted_at = link.counted_at if link and link.param is new.param else -1
         return new
 
@@ -124,12 +125,11 @@ class Ledger(Engine):
 
 def derived(form: Form, entries: dict[str, Any], old: Link | None) -> Link:
     """Put `entries` in their form, in place. If one cannot be, nothing has changed."""
-    param, storage, name = form.param, form.storage, form.storage.extra_name
     seen = dict(zip(old.keys, old.seen, strict=False)) if old else {}
     low, new = old.low if old else None, dict(entries)
-    if low and low.storage is not storage:  # the format or the policy is another
-        if new.get(str(low.storage.extra_name)) is low.extra:
-            del new[str(low.storage.extra_name)]
+    if low and low.storage is not form.storage:  # it is from an earlier format or policy
+        if new.get(key := str(low.storage.extra_name)) is low.extra:
+            del new[key]
         else:
             low = None
     for key in [key for key in new if key in form.shapes]:
@@ -137,18 +137,12 @@ def derived(form: Form, entries: dict[str, Any], old: Link | None) -> Link:
         if not (is_ours and form.fits(key, new[key])):
             new[key] = form.converted(key, new[key])
 
-    is_first = not (old and old.storage is storage and seen.keys() & form.shapes.keys())
-    if name in new:
-        low = reconciled(param, new[name], storage, low if low and low.storage is storage else None)
-    elif name and low and low.storage is not storage and low.storage.param == storage.param:
-        low = carried_over(param, low, storage)
-    elif name and is_first and new.keys() & form.shapes.keys():
-        low = LowPart(wrap(new_extra(array_of(param), storage), storage.extra), storage)
-        low.begin(param)
-    else:
-        low = None
-    if "step" in new or (is_first and new.keys() & form.shapes.keys()):
-        new = {"step": 0} | new
+    # State that is new to this policy gets its count and its low part. Later they may be popped.
+    is_known = old and old.storage is form.storage and seen.keys() & form.shapes.keys()
+    is_new = not is_known and bool(new.keys() & form.shapes.keys())
+    low = low_part_for(form.param, new.get(str(form.storage.extra_name)), form.storage, low, is_new)
     dict.clear(entries)
-    put_entries(entries, new | ({str(name): low.extra} if low else {}))
+    put_entries(entries, ({"step": 0} if is_new or "step" in new else {}) | new)
+    if low:
+        put_entry(entries, form.storage.extra_name, low.extra)
     return Link(form, entries, low)

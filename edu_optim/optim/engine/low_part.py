@@ -36,13 +36,28 @@ class LowPart:
             self.param_watch, self.aside = Watch(array_of(param), writes_of(param)), None
 
 
+def low_part_for(
+    param: Tensor, extra: Tensor | None, storage: Storage, old: LowPart | None, is_needed: bool
+) -> LowPart | None:
+    """From the `extra` that the state holds, or else from an `old` policy's, or else afresh."""
+    if extra is not None:
+        return reconciled(param, extra, storage, old if old and old.storage is storage else None)
+    if storage.update == "direct":
+        return None
+    if old and old.storage is not storage and old.storage.param == storage.param:
+        return carried_over(param, old, storage)
+    if not is_needed:
+        return None
+    low = LowPart(wrap(new_extra(array_of(param), storage), storage.extra), storage)
+    low.begin(param)
+    return low
+
+
 def reconciled(param: Tensor, extra: Tensor, storage: Storage, old: LowPart | None) -> LowPart:
     """Settle what was written to either tensor since `old`. With none, all of `extra` is new."""
     low = LowPart(extra, storage)
-    stored, values = (
-        to_host(array_of(param), storage.param),
-        to_host(array_of(extra), storage.extra),
-    )
+    stored = to_host(array_of(param), storage.param)
+    values = to_host(array_of(extra), storage.extra)
     before = _before(old.param_watch, storage.param) if old and old.param_watch else stored
     written = _differs(stored, before)
     edited = _differs(values, _before(old.watch, storage.extra)) if old else np.True_
