@@ -34,7 +34,8 @@ class Hold:
 
     def end(self) -> None:
         for number in reversed(self.handlers):
-            _signal.signal(number, self.handlers[number])
+            if _signal.getsignal(number) == self.receive:  # else the program has set a new one
+                _signal.signal(number, self.handlers[number])
         for number, frame in self.received:
             self.handlers[number](number, frame)
 

@@ -21,7 +21,7 @@ from ..autograd import (
 )
 from ..common.interrupts import Hold
 from ..formats import as_format, float32, float64
-from ..kernels.device import on_gpu, to_device
+from ..kernels.device import on_gpu, to_device, to_host
 from ..optim.engine.parameters import Census
 from ..optim.engine.state import put_entries, put_entry
 from ..optim.optimizer import Params, engine_of, parameters_of
@@ -115,7 +115,7 @@ class Pushed(Dialect):
                     if name not in self.__named():
                         format = float64 if np.asarray(value).dtype == np.float64 else float32
                         self.__adopt(name, StandIn(np.zeros(np.shape(value)), format))
-                    self.state[self.__named()[name]][key] = value
+                    self.state[self.__named()[name]][key] = np.asarray(to_host(value))
         self.steps = int(count)
 
     def state_dict(self) -> dict[str, Any]:

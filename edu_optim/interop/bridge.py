@@ -52,6 +52,20 @@ class Bridge:
         self.state = State(self)
         self._show_groups(groups)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "state" or not isinstance(vars(self).get("state"), State):
+            super().__setattr__(name, value)
+        elif value is not self.state:  # the inner optimizer takes the contents, or keeps its own
+            given = {param: dict(values) for param, values in value.items()}
+            kept = dict(self._inner.state)
+            try:
+                self._inner.state.clear()
+                self.state.update(given)
+            except Exception:
+                self._inner.state.clear()
+                self._inner.state.update(kept)
+                raise
+
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         """Add parameters, with any options of their own."""
         if self._is_built:  # PyTorch's constructor calls this with the placeholder above

@@ -17,7 +17,8 @@ Params: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[M
 Hook: TypeAlias = Callable[["Optimizer", tuple[Any, ...], dict[str, Any]], Any]
 
 # An optimizer's only private attribute, so that a subclass is free to use any other name
-engine_of: Callable[[Optimizer], Any] = operator.attrgetter("_edu_optim_engine")
+ENGINE = "_edu_optim_engine"
+engine_of: Callable[[Optimizer], Any] = operator.attrgetter(ENGINE)
 
 
 class InEngine:
@@ -27,11 +28,41 @@ class InEngine:
         self.name = name
 
     def __get__(self, optimizer: Any, cls: type | None = None) -> Any:
-        return self if optimizer is None else getattr(engine_of(optimizer), self.name)
+        if optimizer is None:
+            return self
+        own = vars(optimizer)
+        return own[self.name] if self.name in own else getattr(engine_of(optimizer), self.name)
 
     def __set__(self, optimizer: Any, value: Any) -> None:
-        setattr(engine_of(optimizer), self.name, value)
-        Swaps.count += 1
+        if is_forwarding(optimizer):  # then the engine is not its own to change
+            vars(optimizer)[self.name] = value
+        else:
+            setattr(engine_of(optimizer), self.name, value)
+            Swaps.count += 1
+
+
+class OwnEngine:
+    """Makes an optimizer's engine: in `__init__`, or on first use if that was never called."""
+
+    def __init__(self, kind: type[Engine]) -> None:
+        self.kind = kind
+
+    def __get__(self, optimizer: Any, cls: type | None = None) -> Any:
+        if optimizer is not None and is_forwarding(optimizer):
+            raise AttributeError(ENGINE)  # so Python asks `__getattr__` for it
+        return self if optimizer is None else self.start(optimizer)
+
+    def start(self, optimizer: Any) -> Any:
+        """An engine with no parameters yet. So calling `__init__` again starts afresh."""
+        own = vars(optimizer)
+        if ENGINE not in own or own[ENGINE].param_groups:
+            own[ENGINE] = self.kind(type(optimizer))
+        return own[ENGINE]
+
+
+def is_forwarding(optimizer: Any) -> bool:
+    """Whether it is a wrapper, which was not built and passes what it lacks to `__getattr__`."""
+    return ENGINE not in vars(optimizer) and hasattr(type(optimizer), "__getattr__")
 
 
 class Optimizer:
@@ -65,11 +96,13 @@ class Optimizer:
     """
 
     defaults, param_groups, state, steps = InEngine(), InEngine(), InEngine(), InEngine()
+    _edu_optim_engine = OwnEngine(Engine)
 
     def __init__(self, params: Params, defaults: Mapping[str, Any]) -> None:
         count_steps(type(self))  # again, in case `step` was assigned to the class afterwards
-        self.defaults, self.param_groups = dict(defaults), []
         items = ordered(params)
+        type(self)._edu_optim_engine.start(self)
+        self.defaults = dict(defaults)
         is_grouped = bool(items) and all(isinstance(item, Mapping) for item in items)
         for group in items if is_grouped else [{"params": items}]:
             self.add_param_group(group)
@@ -78,10 +111,6 @@ class Optimizer:
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
         count_steps(cls)
-
-    @functools.cached_property
-    def _edu_optim_engine(self) -> Engine:
-        return Engine(type(self))
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update the parameters. A `closure` recomputes the loss, which is then returned."""
@@ -106,6 +135,11 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of the options, state and counts. Later steps do not change it."""
+        if self.param_groups is not engine_of(self).param_groups:
+            raise TypeError(
+                f"{type(self).__name__} shows another optimizer's groups. Save that optimizer, or "
+                "give this class a state_dict() and a load_state_dict() that pass the call on."
+            )
         return saving.snapshot(engine_of(self))
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:

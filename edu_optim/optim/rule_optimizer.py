@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -12,7 +11,7 @@ from ..rules import Rule
 from ..step import commit, run
 from ..step.sparse import Sparse
 from .engine.rule_engine import RuleEngine
-from .optimizer import InEngine, Optimizer, Params, engine_of
+from .optimizer import InEngine, Optimizer, OwnEngine, Params, engine_of
 
 if TYPE_CHECKING:
     from .explain import Explanation, Language
@@ -47,6 +46,7 @@ class RuleOptimizer(Optimizer):
     """
 
     rule = InEngine()
+    _edu_optim_engine = OwnEngine(RuleEngine)
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class RuleOptimizer(Optimizer):
         sparse: Sparse = "exact",
         **options: Any,
     ) -> None:
-        engine = engine_of(self)
+        engine = type(self)._edu_optim_engine.start(self)
         engine.rule = rule
         if type(self) is RuleOptimizer:
             engine.kind = f"RuleOptimizer({rule.__name__})"
@@ -66,12 +66,14 @@ class RuleOptimizer(Optimizer):
             for key in options.keys() - known.keys():
                 raise TypeError(f"{engine.kind} has no option {key!r}. It has: {', '.join(known)}.")
             options = known | options
+        engine.option_names = tuple(options)
         policy = {"precision": Precision() if precision is None else precision, "sparse": sparse}
         super().__init__(params, options | policy)
 
-    @functools.cached_property
-    def _edu_optim_engine(self) -> RuleEngine:
-        return RuleEngine(type(self))
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "rule":  # even if a subclass's own `rule` hides the attribute above
+            engine_of(self).rule = value
+        super().__setattr__(name, value)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a gradient. If anything is wrong, nothing is changed.

@@ -385,3 +385,13 @@ def test_a_refusal_changes_nothing():
     with pytest.raises(ValueError, match="lr=-1"):
         push(opt, p)
     assert (p.tolist(), len(opt.param_groups)) == ([0.5, 0.5], 1)
+
+
+def test_the_state_can_be_replaced():
+    param = torch.nn.Parameter(torch.ones(1))
+    opt = for_torch(optim.SGD, [param], lr=1, momentum=0.5)
+    param.grad = torch.ones(1)
+    opt.step()
+    opt.state, param.grad = {}, torch.zeros(1)
+    opt.step()
+    assert param.item() == 0

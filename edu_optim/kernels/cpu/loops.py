@@ -11,6 +11,7 @@ import ctypes
 import functools
 import importlib.util
 import os
+import sys
 import threading
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,8 @@ def compiled(loop: Loop, instruction_set: str) -> int:
                 from .compiler import Build
 
                 _build = Build(loop, instruction_set)
+                if workers := sys.modules.get("multiprocessing.util"):  # they skip `atexit`
+                    workers.Finalize(None, _at_exit, exitpriority=0)
         finally:
             _lock.release()
     return _loaded.get(key, 0)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import difflib
 import numbers
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
 from ...autograd import Tensor, wrap
+from ...common.warn import warn
 from ...formats import EXTRA_NAMES, Format, Precision, Storage
 from ...kernels import round_to
 from ...kernels.device import to_device, to_host
@@ -68,6 +70,18 @@ class Form:
     def fits(self, key: str, tensor: Tensor) -> bool:
         wanted = self.format_of(key), self.shapes[key], self.param.device
         return (tensor.dtype, tensor.shape, tensor.device) == wanted
+
+    def check_saved_keys(self, keys: Collection[Any], is_users_rule: bool) -> None:
+        """State that was saved under another name must not start afresh in silence."""
+        missing = [key for key in self.names if key not in keys]
+        for key in (key for key in keys if missing and key not in self.shapes):
+            if difflib.get_close_matches(str(key), missing, 1, 0.75):
+                self.check_own_key(key)
+            if is_users_rule:
+                warn(
+                    f"The saved state has {key!r}, which the rule does not use, and no "
+                    f"{missing[0]!r}, which starts afresh. If it was renamed, rename the saved key."
+                )
 
     def check_own_key(self, key: Any) -> None:
         """Refuse a misspelling. A key that adds to the rule's, as "exp_avg_slow" does, is none."""

@@ -33,6 +33,9 @@ class Ledger(Engine):
 
     def link(self, param: Tensor, position: int, precision: Precision) -> Link:
         """The parameter's Link. If that is out of date, its state is first brought into form."""
+        if isinstance(self.state, State) and self.state.keeper is not self:  # another optimizer's
+            self.links, self.state.keeper = dict(self.state.keeper.links), self
+            self.outdate_links()
         link, entries = self.links.get(param), dict.get(self.state, param)
         if link is not None and link.is_current(self, precision, Swaps.count):
             return link
@@ -44,6 +47,11 @@ class Ledger(Engine):
             new.joins = self.state if entries is None else None
         new.counted_at = link.counted_at if link and link.param is new.param else -1
         return new
+
+    def outdate_links(self) -> None:
+        """They are not dropped, for only they know what has been written since the last step."""
+        for link in self.links.values():
+            link.precision = link.form.precision = None  # type: ignore[assignment]
 
     def refresh(self, param: Tensor) -> None:
         """The same, before the state is read. If something is amiss, the next step will say so."""
@@ -77,10 +85,12 @@ class Ledger(Engine):
     def saved_state(self, param: Tensor) -> dict[str, Any]:
         self.refresh(param)
         ours = self.links[param].form.shapes if param in self.links else {}
-        return {
-            key: np.array(x) if key in ours and isinstance(x, Tensor) else copy_on("cpu", x)
-            for key, x in dict.get(self.state, param, {}).items()
-        }
+        entries = dict.get(self.state, param, {})
+        tensors = {key: x for key, x in entries.items() if key in ours and isinstance(x, Tensor)}
+        for key, tensor in tensors.items():
+            if tensor.shape != ours[key]:  # refuse now what could not be loaded later
+                self.links[param].form.converted(key, tensor)
+        return {k: np.array(x) if k in tensors else copy_on("cpu", x) for k, x in entries.items()}
 
     def prepare_state(self, saved: Mapping[int, Any], options: list[Options]) -> Callable[[], None]:
         members = [
@@ -94,6 +104,7 @@ class Ledger(Engine):
         for position, values in saved.items():
             param, precision = members[position]
             form = self.form(param, position, precision)
+            form.check_saved_keys(values, is_users_rule=self.kind.startswith("RuleOptimizer"))
             entries = {
                 key: form.converted(key, x) if key in form.shapes else copy_on(param.device, x)
                 for key, x in values.items()

@@ -28,6 +28,7 @@ class RuleEngine(Ledger):
         super().__init__(cls)
         self.observers: list[Observer] = []
         self.warned: set[Any] = set()
+        self.option_names: tuple[str, ...] = ()  # others may add what they like to `defaults`
         self._translated: dict[int, tuple[Options, Options]] = {}  # by group: see `rule_options`
 
     @property
@@ -39,12 +40,15 @@ class RuleEngine(Ledger):
         if not isinstance(rule, Rule):
             raise TypeError(f"{rule!r} is not a rule. Put @eo.rule above the function.")
         self._rule, self.tracer = rule, tracer_of(rule)
-        self.links, self._translated = {}, {}
+        self._translated = {}
+        self.outdate_links()
 
     def plan(self, only: Container[Tensor] | None = None) -> Plan:
         """Check and lay out the coming step of each parameter that has a gradient."""
         if not isinstance(self.state, dict):
             raise TypeError(f"optimizer.state must be a dict, not a {type(self.state).__name__}.")
+        if len(self.links) > len(self.state):  # so that state which was taken out is freed
+            self.links = {param: link for param, link in self.links.items() if param in self.state}
         groups, position, has_moved = [], 0, False
         for number, group in enumerate(self.param_groups):
             values, params = self.options_of(group, number), group.given["params"]
@@ -69,7 +73,7 @@ class RuleEngine(Ledger):
 
     def rule_options(self, values: Mapping[str, Any]) -> Options:
         """The rule's keyword arguments, from a group's options."""
-        own = {key: values[key] for key in self.defaults if key not in ("precision", "sparse")}
+        own = {key: values[key] for key in self.option_names}
         return self.method.rule_options(self.tracer, own) if self.method.rule_options else own
 
     def seed_for(self, precision: Precision, storages: list[Storage]) -> int | None:
@@ -82,10 +86,9 @@ class RuleEngine(Ledger):
         """Check the parameters together again, since one is new or has moved."""
         params = self.parameters()
         self.census = Census(params)
-        self.links = {param: self.links[param] for param in params if param in self.links}
-        for position, param in enumerate(params):
-            if param in self.links:
-                self.links[param].counted_at = position
+        positions = {param: position for position, param in enumerate(params)}
+        for param, link in self.links.items():
+            link.counted_at = positions.get(param, -1)
 
     def rehearse(self, param: Tensor) -> Plan:
         """The plan of one parameter's coming step, with no warning given and no seed used up."""

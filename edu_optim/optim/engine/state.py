@@ -62,6 +62,15 @@ class State(Checked):
     def get(self, param: Tensor, default: Any = None) -> Any:
         return self[param] if param in self else default  # noqa: SIM401
 
+    def items(self) -> Any:
+        for param in list(self):
+            self.keeper.refresh(param)
+        return super().items()
+
+    def values(self) -> Any:
+        self.items()
+        return super().values()
+
     def setdefault(self, param: Tensor, default: Any = None) -> Any:
         if param not in self:
             self[param] = default
@@ -71,6 +80,9 @@ class State(Checked):
         for param, values in dict(other).items():
             if type(values) is dict and not values:  # `state = optimizer.state[p] = {}`
                 put_entry(self, param, values)
+                self.keeper.links.pop(param, None)
+            elif type(values) is ParameterState and values.state is self and values.param is param:
+                put_entry(self, param, values)  # its own dict is put back
             elif values is not super().get(param):
                 self.keeper.assign(param, dict(values), partial(put_in, self, param, values))
 
@@ -83,7 +95,7 @@ class State(Checked):
         self.keeper.links.clear()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return State, (None,), (self.keeper, dict(self.items()))
+        return State, (None,), (self.keeper, dict(dict.items(self)))
 
     def __setstate__(self, saved: tuple[Keeper, dict[Tensor, Any]]) -> None:
         self.keeper, items = saved

@@ -93,6 +93,7 @@ class Quantity:
     __float__ = _escape(lambda value: float(value) * 1.0)  # a new object, which is no literal
     __int__ = __trunc__ = _escape(int)
     __index__, __array__, __divmod__ = _escape(operator.index), _escape(np.array), _escape(divmod)
+    __str__, __rdivmod__ = _escape(str), _escape(lambda value, other: divmod(other, value))
     __hash__, __format__, __getattr__ = _escape(hash), _escape(format), _escape(getattr)
 
     def __bool__(self) -> bool:
