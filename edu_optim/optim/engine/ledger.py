@@ -85,7 +85,7 @@ class Ledger(Engine):
     def saved_state(self, param: Tensor) -> dict[str, Any]:
         self.refresh(param)
         ours = self.links[param].form.shapes if param in self.links else {}
-        entries = dict.get(self.state, param, {})
+        entries: dict[str, Any] = dict.get(self.state, param, {})
         tensors = {key: x for key, x in entries.items() if key in ours and isinstance(x, Tensor)}
         for key, tensor in tensors.items():
             if tensor.shape != ours[key]:  # refuse now what could not be loaded later
