@@ -18,8 +18,11 @@ class Hold:
         self.signals = signals
         self.handlers: dict[int, Any] = {}  # the program's own
         self.received: list[tuple[int, Any]] = []
+        self.may_give_way = False  # set once the work is whole, in case what follows it hangs
+        self.gave_way = False
 
     def begin(self) -> None:
+        self.may_give_way = False
         for number in self.signals:
             handler = _signal.getsignal(number)
             if callable(handler) and number not in self.handlers:
@@ -30,7 +33,13 @@ class Hold:
                 self.handlers[number] = handler
 
     def receive(self, number: int, frame: Any) -> None:
-        self.received.append((number, frame))
+        if self.may_give_way and self.received:  # a second signal does not wait
+            self.may_give_way, self.gave_way = False, True
+            if self.received[-1][0] == number:
+                self.received.pop()
+            self.handlers[number](number, frame)
+        else:
+            self.received.append((number, frame))
 
     def end(self) -> None:
         for number in reversed(self.handlers):

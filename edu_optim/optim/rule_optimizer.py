@@ -88,6 +88,7 @@ class RuleOptimizer(Optimizer):
         engine.hold.begin()  # from here, Ctrl-C waits until the step is whole and counted
         run(plan, engine.observers)
         commit(plan, engine.observers)
+        engine.hold.may_give_way = True  # a subclass's `step` may go on for long
         return loss
 
     def explain(self, param: Tensor, index: int | tuple[int, ...] = 0) -> Explanation:

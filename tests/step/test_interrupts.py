@@ -102,3 +102,20 @@ def test_another_thread_can_step():
     (thread := threading.Thread(target=opt.step)).start()
     thread.join()
     assert opt.steps == 1
+
+
+def test_a_second_ctrl_c_stops_what_a_subclass_does_after_the_update():
+    reached = []
+
+    class Lingering(optim.Adam):
+        def step(self):
+            super().step()
+            for press in (1, 2):
+                signal.raise_signal(signal.SIGINT)
+                reached.append(press)
+
+    param, opt = built(Lingering)
+    with pytest.raises(KeyboardInterrupt):
+        opt.step()
+    assert (reached, opt.steps, opt.state[param]["step"]) == ([1], 1, 1)
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler

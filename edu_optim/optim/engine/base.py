@@ -34,15 +34,16 @@ class Engine(Groups):
             replaced = hook(optimizer, args, kwargs)
             if type(replaced) is tuple and [*map(type, replaced)] == [tuple, dict]:  # as in PyTorch
                 args, kwargs = replaced
-        hold = Hold()
+        hold, is_whole = Hold(), False
         try:
             self.hold, self.scheduled = hold, {}
             self.begin_step()
             loss = step(optimizer, *args, **kwargs)
-            self.steps += 1
+            is_whole, hold.may_give_way = True, False
             if other_streams:
                 streams.after_step(other_streams)
         finally:
+            self.steps += is_whole or hold.gave_way
             self.hold = self.scheduled = None
             hold.end()
         for hook in tuple(self.after):
