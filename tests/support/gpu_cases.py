@@ -1,7 +1,6 @@
 """How the cases that are marked `gpu` reach one."""
 
 import contextlib
-import copy
 import tracemalloc
 
 import pytest
@@ -10,6 +9,7 @@ import stand_in
 from edu_optim import kernels
 from edu_optim.kernels import cuda, dispatch
 from edu_optim.kernels.device import on_gpu, to_device
+from edu_optim.kernels.work import Batch
 
 
 def gpu(request):
@@ -42,7 +42,9 @@ def updates_on_gpu():
             return there
 
         def moved_batch(batch):
-            there = copy.copy(batch)
+            there = Batch(
+                batch.trace, batch.scalars, batch.storage, batch.gradient, batch.seed, batch.step
+            )
             there.jobs = [
                 job.but(
                     param=moved(job.param),
